@@ -92,7 +92,8 @@ class BubblewrapBox(HostBox):
                 outcome = await self._finish(execution, command, **place)
             except (NotStarted, ConnectionError):
                 return None
-        if execution.lost and server.dead:
+        # No command can reach its keeper, so the loss is not its doing.
+        if execution.lost:
             raise SandboxError("The interpreter that the trial was forked from was killed.")
         return outcome
 

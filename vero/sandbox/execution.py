@@ -12,13 +12,12 @@ from vero.records.text import clip, printable
 from vero.records.trial import Stop
 from vero.sandbox.deadline import Deadline
 from vero.sandbox.doors import Doorway
-from vero.sandbox.inside.wire import STARTED, WARM
+from vero.sandbox.inside.wire import KILLED, STARTED, WARM
 from vero.sandbox.output import CappedOutput
 from vero.sandbox.protocol import Command, Door, Outcome
 
 _PATIENCE = 120.0
 """Seconds for a supervisor to start, or to end its processes, on a machine however loaded."""
-_KILLED = 137
 
 
 class NotStarted(SandboxError):
@@ -88,12 +87,14 @@ class Execution:
             raise NotStarted(f"The sandbox did not start: {said or 'it gave no reason'}.")
 
     def _outcome(self, in_time: bool, seconds: float) -> Outcome:
-        report = self._report.result() if in_time else "timeout"
+        """The supervisor's own time is preferred: a busy vero hears late of both the start and the end."""
+        report, _, took = (self._report.result() if self._report.done() else "").partition(" ")
+        report, seconds = report if in_time else "timeout", float(took or seconds)
         if self._stdout.overflowed or self._stderr.overflowed:
             report = "output"
         stopped = cast(Stop, report) if report in get_args(Stop) else None
         # A supervisor lost after the start may have been the command's doing, so it earns no second try.
-        exit_code = None if stopped else int(report or _KILLED)
+        exit_code = None if stopped else int(report or KILLED)
         self.lost = not report
         start: Literal["cold", "warm"] = "warm" if self._warm else "cold"
         return Outcome(exit_code, self._stdout.data, self._stderr.data, seconds, stopped, start)

@@ -5,21 +5,21 @@ returns in each fork, where Python goes on to run the script as it always does. 
 descriptors: a trial's order is read after the fork, so no trial is ever in the server's memory.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
-import fcntl
 import gc
 import os
+import select
 import sys
 
-from . import kernel
+from . import keeper, kernel
 from .leaving import Leaving
 from .preload import Preloaded, Unsafe
-from .supervisor import run_shell, start_confined
-from .wire import BOXES, STARTED, WARM, Order, read_order, receive_descriptors
+from .supervisor import confine, notice_deaths, run_shell, set_apart, shell_status
+from .wire import STARTED, WARM, Order, read_order, receive_descriptors
 
 _CONTROL = 3
-_SET_FLAGS = 0x8914
-_LOOPBACK_UP = b"lo".ljust(16, b"\0") + (0x41).to_bytes(2, sys.byteorder).ljust(24, b"\0")
+"""The server's socket to vero, and in a fork its line to the keeper."""
 
 
 def main(control: int) -> None:
@@ -38,8 +38,9 @@ def main(control: int) -> None:
 
 
 def serve(loaded_cold: frozenset[str]) -> None:
-    own_processes = _become_first_process()
     plan = read_order(_CONTROL)
+    kernel.enter_user_namespace()
+    requests, keeper_id = _start_keeper()
     leaving = Leaving()
     preloaded = Preloaded(plan.modules, plan.words, loaded_cold)
     if not (
@@ -52,47 +53,95 @@ def serve(loaded_cold: frozenset[str]) -> None:
     sys.stdout.flush()
     gc.freeze()
     os.write(_CONTROL, STARTED)
-    while descriptors := receive_descriptors(_CONTROL, 4):
-        kernel.call("unshare", kernel.NEW_PIDS)
-        if not kernel.bare_fork():
-            leaving.runs_a_file = _start_trial(descriptors, preloaded).file is not None
-            return
-        kernel.call("setns", own_processes, kernel.NEW_PIDS)
-        for descriptor in descriptors:
-            os.close(descriptor)
-        _reap()
-    os._exit(0)
+    _enter_box(*_fork_on_request(requests, keeper_id))
+    leaving.runs_a_file = _start_trial(preloaded).file is not None
 
 
-def _reap() -> None:
-    """Ignoring SIGCHLD would do, but then `time` would leave out what the trials used."""
+def _start_keeper() -> tuple[int, int]:
+    """The socket that its requests come on, and its process id."""
+    requests, far_end = (end.detach() for end in _socket.socketpair())
+    if keeper_id := os.fork():
+        os.close(far_end)
+        return requests, keeper_id
     try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return
-
-
-def _become_first_process() -> int:
-    """Only in a namespace of processes that it owns can the server return to its own after each fork."""
-    kernel.enter_user_namespace()
-    kernel.call("unshare", kernel.NEW_PIDS)
-    if os.fork():
-        os.close(_CONTROL)
-        os.wait()
+        os.close(requests)
+        keeper.main(_CONTROL, far_end)
+    finally:
         os._exit(0)
-    return os.open("/proc/self/ns/pid", os.O_RDONLY)
 
 
-def _start_trial(descriptors: list[int], preloaded: Preloaded) -> Order:
-    for number, descriptor in enumerate(descriptors):
-        os.dup2(descriptor, number)
-    os.closerange(_CONTROL + 1, max(descriptors) + 1)
+def _fork_on_request(requests: int, keeper_id: int) -> tuple[list[int], int]:
+    """Returns in each fork, with the keeper's descriptors and the highest that is open."""
+    deaths, events = notice_deaths(), select.poll()
+    events.register(requests, select.POLLIN)
+    events.register(deaths, select.POLLIN)
+    lines: dict[int, int] = {}
+    highest = 0
+    while True:
+        ready = dict(events.poll())
+        if deaths in ready:
+            os.read(deaths, 4096)
+            _tell_deaths(lines, keeper_id)
+        if requests in ready and (descriptors := receive_descriptors(requests)):
+            highest = max(highest, *descriptors)
+            command = _fork_into(descriptors[_CONTROL + 1])
+            if command == 0:
+                return descriptors, highest
+            if command:
+                lines[command] = descriptors.pop(_CONTROL)
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+
+def _fork_into(processes: int) -> int | None:
+    """None if it cannot be done, which must not end the other trials."""
+    try:
+        kernel.call("setns", processes, kernel.NEW_PIDS)
+        return os.fork()
+    except OSError:
+        return None
+
+
+def _tell_deaths(lines: dict[int, int], keeper_id: int) -> None:
+    while (death := os.waitpid(-1, os.WNOHANG))[0]:
+        if death[0] == keeper_id:
+            # The server is the first process of its sandbox, so every box ends with it.
+            os._exit(0)
+        if (line := lines.pop(death[0], None)) is not None:
+            try:
+                os.write(line, b"%d" % shell_status(death[1]))
+            except ConnectionError:
+                continue
+            finally:
+                os.close(line)
+
+
+def _enter_box(descriptors: list[int], highest: int) -> None:
+    """`descriptors` are three streams, the line, the namespace of processes, and the other namespaces."""
+    _signal.set_wakeup_fd(-1)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    for namespace in descriptors[_CONTROL + 2 :]:
+        kernel.call("setns", namespace, 0)
+    for number in range(_CONTROL + 1):
+        os.dup2(descriptors[number], number)
+    os.closerange(_CONTROL + 1, highest + 1)
+    kernel.mount("proc", "/proc", "proc", kernel.INERT)
+    # From a user namespace below theirs, nothing can undo the box's mounts, or trace its first process.
+    kernel.enter_user_namespace()
+    kernel.forbid_user_namespaces()
+
+
+def _start_trial(preloaded: Preloaded) -> Order:
     order = read_order(_CONTROL)
-    _enter_box(order)
+    os.chdir(order.cwd)
     script_folder = os.path.dirname(os.path.realpath(order.file)) if order.file else order.cwd
     warm = preloaded.suits(script_folder, order.env)
-    start_confined(_CONTROL, order, WARM if warm else STARTED)
+    set_apart(order)
+    confine(order)
+    os.write(_CONTROL, WARM if warm else STARTED)
+    if not os.read(_CONTROL, 1):
+        os._exit(1)
+    os.close(_CONTROL)
     if not warm:
         run_shell(order)
     # The first one is frozen, so the collector would never finalize what the script leaves in it.
@@ -105,21 +154,3 @@ def _start_trial(descriptors: list[int], preloaded: Preloaded) -> Order:
     except ValueError:
         run_shell(order)
     return order
-
-
-def _enter_box(order: Order) -> None:
-    network = 0 if order.network else kernel.NEW_NETWORK
-    kernel.call("unshare", kernel.NEW_MOUNTS | kernel.NEW_IPC | kernel.NEW_UTS | network)
-    for inside in order.writable:
-        kernel.mount(f"{BOXES}/{order.box}{inside}", inside, "none", kernel.BIND)
-    kernel.mount("none", BOXES, "tmpfs", kernel.INERT | kernel.READ_ONLY)
-    kernel.mount("proc", "/proc", "proc", kernel.INERT)
-    kernel.mount("devpts", "/dev/pts", "devpts", 0, "newinstance,ptmxmode=0666,mode=620")
-    if network:
-        probe = _socket.socket(type=_socket.SOCK_DGRAM)
-        fcntl.ioctl(probe, _SET_FLAGS, _LOOPBACK_UP)
-        probe.close()
-    # From a user namespace below theirs, nothing can undo these mounts.
-    kernel.enter_user_namespace()
-    kernel.forbid_user_namespaces()
-    os.chdir(order.cwd)

@@ -15,8 +15,13 @@ BOX_USER = 1000
 NOBODY = 65534
 """Who it is on the host, when vero runs as root."""
 
+_SHARE_MEMORY, _SHARE_DESCRIPTORS = 0x100, 0x400
+_ANY_KIND_OF_CHILD = 0x40000000
+_STACK_BYTES = 1 << 14
+_EVERY_SIGNAL = b"\xff" * 128
+
 _libc = ctypes.CDLL(None, use_errno=True)
-for _name in ("capset", "fflush", "mount", "prctl") if sys.platform == "linux" else ():
+for _name in ("capset", "fflush", "mount", "prctl", "setns", "unshare") if sys.platform == "linux" else ():
     getattr(_libc, _name)  # Looked up once here, and not again in every fork.
 _CAPABILITY_HEADER = (ctypes.c_uint32 * 2)(0x20080522, 0)
 _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
@@ -38,9 +43,21 @@ def mount(source: str, target: str, kind: str, flags: int, options: str = "") ->
     call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
 
 
-def bare_fork() -> int:
-    """Without Python's own handlers, which only the command's fork needs. For a process with one thread."""
-    return call("fork")
+class Sleeper:
+    """A process that blocks every signal and never wakes, at a tenth of the cost of starting a program.
+
+    It shares this one's memory and descriptors, so none that can see it may have the right to trace it.
+    """
+
+    def __init__(self) -> None:
+        self._stack = ctypes.create_string_buffer(_STACK_BYTES)
+        top = ctypes.c_void_p((ctypes.addressof(self._stack) + _STACK_BYTES) & ~63)
+        self._id = call("clone", _libc.sigsuspend, top, _SHARE_MEMORY | _SHARE_DESCRIPTORS, _EVERY_SIGNAL)
+
+    def end(self) -> None:
+        """If it is the first of a namespace, this returns once every process there has gone."""
+        os.kill(self._id, 9)
+        os.waitpid(self._id, _ANY_KIND_OF_CHILD)
 
 
 def keep_forever(item: object) -> None:

@@ -1,4 +1,4 @@
-"""A box's first process: it starts one command, holds it to its limits, and ends all that it leaves.
+"""Starts one command, holds it to its limits, and ends all that it leaves.
 
 It ends the command too when the control socket closes, which is how `kill -9` of vero reaches it.
 """
@@ -12,7 +12,11 @@ import time
 
 from . import kernel
 from .usage import Usage
-from .wire import STARTED, Order, announce_start, read_order
+from .wire import KILLED, STARTED, Order, pack_report, read_order, send_descriptors
+
+TYPE_CHECKING = False  # Every cold start would pay to import `typing`.
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _LOOK_EVERY = 0.25
 _SPARE_PROCESSES = 8
@@ -27,37 +31,47 @@ def main(control: int) -> None:
         kernel.leave_root()
         kernel.enter_user_namespace()
         kernel.forbid_user_namespaces()
-    start_confined(control, order, STARTED)
+    kernel.prctl(kernel.SET_DUMPABLE, 0)
+    start(control, order, Usage(order))
+    confine(order)
     run_shell(order)
 
 
-def start_confined(control: int, order: Order, how: bytes) -> None:
-    """Returns in the command's process only, which has no privilege left."""
-    kernel.prctl(kernel.SET_DUMPABLE, 0)
-    start(control, order, Usage(order), how)
+def start(control: int, order: Order, usage: Usage) -> None:
+    """Returns in the command's process only."""
+    announce_start(control, STARTED, order)
+    began = time.monotonic()
+    if command := os.fork():
+        try:
+            os.write(control, _supervise(control, command, usage, began))
+        finally:
+            os._exit(0)
+    os.close(control)
+    set_apart(order)
+
+
+def announce_start(control: int, how: bytes, order: Order) -> None:
+    """Opens the doors, and hands them to vero."""
+    listeners = [_listen(port) for port in order.ports]
+    send_descriptors(control, how, [listener.fileno() for listener in listeners])
+    for listener in listeners:
+        listener.close()
+
+
+def set_apart(order: Order) -> None:
+    os.setsid()
+    _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_FSIZE, order.disk_bytes)
+
+
+def confine(order: Order) -> None:
+    """Leaves this process no privilege."""
     kernel.drop_capabilities()
     kernel.prctl(kernel.SET_DUMPABLE, 1)
     # Should the machine run out between two looks, the kernel takes a command before it takes vero.
     kernel.write("/proc/self/oom_score_adj", "1000")
     if _COUNTS_BY_NAMESPACE:
         _lower(resource.RLIMIT_NPROC, order.processes + _SPARE_PROCESSES)
-
-
-def start(control: int, order: Order, usage: Usage, how: bytes = STARTED) -> None:
-    """Returns in the command's process only."""
-    listeners = [_listen(port) for port in order.ports]
-    announce_start(control, how, listeners)
-    for listener in listeners:
-        listener.close()
-    if command := os.fork():
-        try:
-            os.write(control, _supervise(control, command, usage).encode())
-        finally:
-            os._exit(0)
-    os.close(control)
-    os.setsid()
-    _lower(resource.RLIMIT_CORE, 0)
-    _lower(resource.RLIMIT_FSIZE, order.disk_bytes)
 
 
 def run_shell(order: Order) -> None:
@@ -84,38 +98,72 @@ def _lower(which: int, most: int) -> None:
     resource.setrlimit(which, (most, most))
 
 
-def _supervise(control: int, command: int, usage: Usage) -> str:
-    """The command's exit status, or the limit that it met."""
+def _supervise(control: int, command: int, usage: Usage, began: float) -> bytes:
     os.close(0)
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
-    _signal.signal(_signal.SIGCHLD, lambda *_: None)
-    next_look = time.monotonic() + _LOOK_EVERY
+    deaths = notice_deaths()
+
+    def status() -> int | None:
+        os.read(deaths, 4096)
+        return _reap(command)
+
     try:
-        while (status := _reap(command)) is None:
-            ready = select.select([control, woken], [], [], max(0, next_look - time.monotonic()))[0]
-            if control in ready:
-                return ""
-            if ready:
-                os.read(woken, 4096)
-            if time.monotonic() >= next_look:
-                if limit := usage.exceeded(last_look=False):
-                    return limit
-                next_look = time.monotonic() + _LOOK_EVERY
-        return usage.exceeded(last_look=True) or str(status)
+        return watch(control, deaths, status, usage, began)
     finally:
         usage.end_all()
 
 
+def notice_deaths() -> int:
+    """A pipe with something to read now, and again whenever a child has ended."""
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    _signal.signal(_signal.SIGCHLD, lambda *_: None)
+    os.write(wake, b".")
+    return woken
+
+
+def watch(control: int, news: int, status: "Callable[[], int | None]", usage: Usage, began: float) -> bytes:
+    """The report. `status` is asked when `news` has something to read, and is None while the command runs."""
+    next_look, events = began + _LOOK_EVERY, select.poll()
+    events.register(control, select.POLLIN)
+    events.register(news, select.POLLIN)
+    while True:
+        ready = dict(events.poll(1000 * max(0, next_look - time.monotonic())))
+        ended, now = status() if news in ready else None, time.monotonic()
+        if ended is not None:
+            return pack_report(_look(usage, last_look=True) or ended, now - began)
+        if control in ready:
+            return pack_report(KILLED, now - began)
+        if now >= next_look:
+            if ending := _look(usage, last_look=False):
+                return pack_report(ending, now - began)
+            next_look = time.monotonic() + _LOOK_EVERY
+
+
+def _look(usage: Usage, last_look: bool) -> str | int | None:
+    """A failure may be the command's own doing, so it must not pass for the sandbox's."""
+    try:
+        return usage.exceeded(last_look)
+    except Exception:
+        return KILLED
+
+
+def shell_status(status: int) -> int:
+    """128 + N for signal N. A stop is heard of only from a command that made its parent its tracer."""
+    if os.WIFSTOPPED(status):
+        return KILLED
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
+
+
 def _reap(command: int) -> int | None:
-    """Collects orphans, a bounded number at a time. The status is a shell's: 128 + N for signal N."""
+    """Collects orphans, a bounded number at a time."""
     for _ in range(1000):
         child, status = os.waitpid(-1, os.WNOHANG)
         if child == command:
-            code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
+            return shell_status(status)
         if not child:
-            break
+            return None
+    _signal.raise_signal(_signal.SIGCHLD)
     return None

@@ -51,7 +51,7 @@ def _bytes_under(folders: list[str], most: int) -> int:
 
 
 class Usage:
-    """For the first process of a box, to which every other process in /proc belongs."""
+    """For a supervisor that sees a box's own /proc, where every process but the first is the command's."""
 
     def __init__(self, order: Order) -> None:
         self._order = order

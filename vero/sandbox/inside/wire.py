@@ -1,4 +1,4 @@
-"""What vero and a box's first process say to each other."""
+"""What vero and a command's supervisor say to each other."""
 
 import _socket
 import marshal
@@ -6,12 +6,16 @@ import os
 import sys
 
 BOXES = "/vero/boxes"
-"""Where a fork server finds each box's files. Its forks cover it before any command runs."""
+"""Where a fork server finds each box's files. It is covered in every box."""
 
 STARTED, WARM = b"S", b"W"
 """One is sent with the doors' sockets, before any code of the command's runs. One report follows."""
 
+KILLED = 137
+"""The status of a command that could not be supervised to its end."""
+
 _INT = 4
+_MOST_DESCRIPTORS = 16
 
 
 class Order:
@@ -53,16 +57,25 @@ def pack_order(**fields: object) -> bytes:
     return len(data).to_bytes(_INT, "big") + data
 
 
-def announce_start(control: int, how: bytes, listeners: list[_socket.socket]) -> None:
-    numbers = b"".join(listener.fileno().to_bytes(_INT, sys.byteorder) for listener in listeners)
-    channel = _socket.socket(fileno=control)
-    channel.sendmsg([how], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)] if numbers else [])
-    channel.detach()
+def pack_report(ending: object, seconds: float) -> bytes:
+    """`ending` is an exit status, or the name of a limit."""
+    return f"{ending} {seconds:.6f}".encode()
 
 
-def receive_descriptors(control: int, count: int) -> list[int]:
+def send_descriptors(channel: int, word: bytes, descriptors: list[int]) -> None:
+    numbers = b"".join(descriptor.to_bytes(_INT, sys.byteorder) for descriptor in descriptors)
+    sender = _socket.socket(fileno=channel)
+    try:
+        sender.sendmsg([word], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)] if numbers else [])
+    finally:
+        sender.detach()
+
+
+def receive_descriptors(channel: int) -> list[int]:
     """None at all once the other end has closed."""
-    channel = _socket.socket(fileno=control)
-    numbers = b"".join(data for _, _, data in channel.recvmsg(1, _socket.CMSG_LEN(count * _INT))[1])
-    channel.detach()
-    return list(memoryview(numbers).cast("i"))
+    receiver = _socket.socket(fileno=channel)
+    try:
+        parts = receiver.recvmsg(1, _socket.CMSG_LEN(_MOST_DESCRIPTORS * _INT))[1]
+    finally:
+        receiver.detach()
+    return list(memoryview(b"".join(data for _, _, data in parts)).cast("i"))

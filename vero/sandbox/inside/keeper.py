@@ -1,0 +1,98 @@
+"""Makes the box of each warm trial and supervises it, from a thread of its own.
+
+A supervisor that was the box's first process would cost a second copy of the warm interpreter. So the thread
+shares the box's files and network but is none of its processes, and no command can see or signal it.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _thread
+import fcntl
+import os
+import sys
+import time
+
+from . import kernel
+from .supervisor import announce_start, watch
+from .usage import Usage
+from .wire import BOXES, STARTED, WARM, Order, pack_order, read_order, receive_descriptors, send_descriptors
+
+_SET_FLAGS = 0x8914
+_LOOPBACK_UP = b"lo".ljust(16, b"\0") + (0x41).to_bytes(2, sys.byteorder).ljust(24, b"\0")
+
+
+def main(channel: int, server: int) -> None:
+    """Keeps a box for each set of descriptors that vero sends, until vero closes `channel`."""
+    kernel.prctl(kernel.SET_DUMPABLE, 0)
+    # Each box's first process inherits these. It runs no handler, and the kernel collects the box's orphans.
+    _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    while descriptors := receive_descriptors(channel):
+        control = descriptors.pop()
+        _thread.start_new_thread(_keep, (server, control, descriptors))
+
+
+def _keep(server: int, control: int, streams: list[int]) -> None:
+    """Closing `control` with no report tells vero that the box never started, or is lost."""
+    try:
+        order = read_order(control)
+        _make_box(order)
+        first_process = kernel.Sleeper()
+        try:
+            report = _run(server, control, streams, order)
+        finally:
+            first_process.end()
+        os.write(control, report)
+    except (OSError, EOFError):
+        return
+    finally:
+        _close([*streams, control])
+
+
+def _make_box(order: Order) -> None:
+    """Moves this thread into fresh namespaces. Only a process of the box can mount its /proc, so the fork does."""
+    network = 0 if order.network else kernel.NEW_NETWORK
+    kernel.call("unshare", kernel.NEW_PIDS | kernel.NEW_MOUNTS | kernel.NEW_IPC | kernel.NEW_UTS | network)
+    for inside in order.writable:
+        kernel.mount(f"{BOXES}/{order.box}{inside}", inside, "none", kernel.BIND)
+    kernel.mount("none", BOXES, "tmpfs", kernel.INERT | kernel.READ_ONLY)
+    kernel.mount("devpts", "/dev/pts", "devpts", 0, "newinstance,ptmxmode=0666,mode=620")
+    if network:
+        probe = _socket.socket(type=_socket.SOCK_DGRAM)
+        fcntl.ioctl(probe, _SET_FLAGS, _LOOPBACK_UP)
+        probe.close()
+
+
+def _run(server: int, control: int, streams: list[int], order: Order) -> bytes:
+    """On `line` the fork says how it will start and waits for leave, and later the server says how it ended."""
+    line, far_end = _socket.socketpair()
+    try:
+        streams.append(far_end.detach())
+        _ask_for_fork(server, streams, order)
+        line.sendall(pack_order(**vars(order)))
+        if (how := line.recv(1)) not in (STARTED, WARM):
+            raise EOFError
+        announce_start(control, how, order)
+        began = time.monotonic()
+        line.send(STARTED)
+        return watch(control, line.fileno(), lambda: _status(line), Usage(order), began)
+    finally:
+        line.close()
+
+
+def _ask_for_fork(server: int, descriptors: list[int], order: Order) -> None:
+    for name in ("pid_for_children", "mnt", "ipc", "uts", *([] if order.network else ["net"])):
+        descriptors.append(os.open(f"/proc/thread-self/ns/{name}", os.O_RDONLY))
+    send_descriptors(server, b".", descriptors)
+    _close(descriptors)
+
+
+def _status(line: _socket.socket) -> int:
+    if status := line.recv(8):
+        return int(status)
+    raise EOFError
+
+
+def _close(descriptors: list[int]) -> None:
+    while descriptors:
+        os.close(descriptors.pop())
