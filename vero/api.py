@@ -110,7 +110,9 @@ def rerun(
     with Store(Home.locate(home)) as store:
         window = Window(store, unseal=unseal)
         parent = window.experiment(name)
-        experiment = store_run(store, rerun_of(parent, window.trials(parent)))
+        trials = window.trials(parent)
+        window.allow_more(parent)
+        experiment = store_run(store, rerun_of(parent, trials))
         return _result(window, experiment, run_experiment(store, experiment.id, progress))
 
 

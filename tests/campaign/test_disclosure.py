@@ -77,7 +77,7 @@ def test_the_owner_is_sealed_out_until_unsealing_which_is_recorded(store, tmp_pa
 
 def test_a_built_in_suite_and_its_parts_are_sealed_together(store, tmp_path):
     start_campaign(store, tmp_path, sizes=(1, 1, 1))
-    unrelated = load_suite(str(make_suite(tmp_path / "other.jsonl", 2, 2, 2)))
+    unrelated = load_suite(str(make_suite(tmp_path / "other.jsonl", 2, 0, 0)))
 
     def run(held_out, source):
         store.campaigns.update(1, suite_source=held_out)

@@ -9,6 +9,8 @@ from vero.analysis.trace import Trace, trace
 from vero.budget.ledger import Balance, Ledger
 from vero.campaign.admission import UNCHARGED
 from vero.campaign.racing import conceal_stops
+from vero.campaign.seal import Seal
+from vero.engine.inputs import current_suite, tasks_of
 from vero.records.errors import Refusal, VeroError
 from vero.records.suite import SplitChoice, Suite, Task
 from vero.records.text import clip
@@ -71,17 +73,19 @@ class Window:
         """How much may be shown. With `--unseal`, asking records the look in the campaigns that it unseals."""
         if self._campaign:
             return _LEVELS[experiment.split]
-        sealers = self._sealers(experiment.suite_source, experiment.suite_digest, experiment.split)
-        if not sealers:
+        seals = self._seals_on(experiment)
+        if not seals:
             return "everything"
         if self._unseal:
-            self._record_unsealing(sealers)
+            self._record_unsealing(seals)
             return "everything"
-        closed = experiment.campaign_id and experiment.campaign_id not in {
-            campaign.id for campaign in self._open
-        }
-        # A closed campaign's verdict has published its scores; its tasks are still another's held-out ones.
-        return "score" if closed else _LEVELS[experiment.split]
+        if experiment.campaign_id:
+            # Its own campaign has published these scores; its tasks are still another's held-out ones.
+            closed = all(seal.campaign.id != experiment.campaign_id for seal in self._seals)
+            return "score" if closed or experiment.split != "test" else "nothing"
+        # What another suite calls validation may be any few of the held-out tasks.
+        whole = all(seal.is_on(experiment.suite_source, experiment.suite_digest) for seal in seals)
+        return "score" if whole and experiment.split == "validation" else "nothing"
 
     def summary(self, experiment: Experiment) -> Summary:
         summary, level = summarize(self.store, experiment), self.level(experiment)
@@ -171,33 +175,48 @@ class Window:
 
     def allow_run(self, suite: Suite, split: SplitChoice) -> None:
         """A run of one's own on held-out tasks would go round both the budget and this window."""
-        self._allow(self._sealers(suite.source, suite.digest, split), "Use --split train, or: ")
+        seals = self._seals_against(suite, split)
+        train_is_free = seals and not self._seals_against(suite, "train")
+        self._allow(seals, "Use --split train, or: " if train_is_free else "")
 
     def allow_more(self, experiment: Experiment) -> None:
-        """As `allow_run`, for the rest of a run that began before the campaign did."""
-        self._allow(self._sealers(experiment.suite_source, experiment.suite_digest, experiment.split), "")
+        """As `allow_run`, for more trials of a run that began before the campaign did."""
+        seals = self._seals_on(experiment)
+        if others := [s for s in self._seals if s.campaign.suite_digest != experiment.suite_digest]:
+            suite = current_suite(experiment)
+            tasks = tasks_of(experiment, suite)
+            seals += [seal for seal in others if seal.bars(suite, experiment.split, tasks)]
+        self._allow(seals, "")
 
-    def _allow(self, sealers: list[Campaign], advice: str) -> None:
-        if sealers and not self._unseal:
-            raise Refusal(f"These tasks are held out. {advice}{_cure(sealers[0])}", "sealed")
-        self._record_unsealing(sealers)
+    def allow_campaign(self, suite: Suite) -> None:
+        """Campaigns may hold out the same tasks, but one must not train on what another holds out."""
+        for seal in self._seals_against(suite, "train"):
+            name = seal.campaign.name
+            raise Refusal(
+                f"The train split of {suite.name} has tasks that {name} holds out. Take them out of train, "
+                f"or first finish {name} with `vero campaign finish {name}`.",
+                "sealed",
+            )
+
+    def _allow(self, seals: list[Seal], advice: str) -> None:
+        if seals and not self._unseal:
+            raise Refusal(
+                f"These tasks are held out, some or all. {advice}{_cure(seals[0].campaign)}", "sealed"
+            )
+        self._record_unsealing(seals)
 
     @cached_property
-    def _open(self) -> list[Campaign]:
-        return self.store.campaigns.find(state=("open", "finishing"))
+    def _seals(self) -> list[Seal]:
+        return [Seal(self.store, each) for each in self.store.campaigns.find(state=("open", "finishing"))]
 
-    def _sealers(self, source: str, digest: str, split: SplitChoice) -> list[Campaign]:
-        """The open campaigns that hold out some of this suite's split."""
-        if split == "train":
-            return []
-        return [
-            campaign
-            for campaign in self._open
-            if _overlap(source, campaign.suite_source) or digest == campaign.suite_digest
-        ]
+    def _seals_on(self, experiment: Experiment) -> list[Seal]:
+        return [seal for seal in self._seals if seal.covers(experiment)]
 
-    def _record_unsealing(self, campaigns: list[Campaign]) -> None:
-        for campaign in campaigns:
+    def _seals_against(self, suite: Suite, split: SplitChoice) -> list[Seal]:
+        return [seal for seal in self._seals if seal.bars(suite, split, suite.select(split))]
+
+    def _record_unsealing(self, seals: list[Seal]) -> None:
+        for campaign in (seal.campaign for seal in seals):
             if not campaign.unsealed:
                 self.store.campaigns.update(campaign.id, unsealed=True)
                 campaign.unsealed = True
@@ -208,18 +227,12 @@ class Window:
                 "Validation shows only the whole split's score; evaluate on train to see trials and traces."
             )
         else:
-            cure = _cure(self._sealers(experiment.suite_source, experiment.suite_digest, experiment.split)[0])
+            cure = _cure(self._seals_on(experiment)[0].campaign)
         return Refusal(f"{experiment.name} ran on held-out tasks. {cure}", "sealed")
-
-
-def _overlap(one: str, other: str) -> bool:
-    """A built-in suite and its part, such as bbh and bbh/word_sorting, split their common tasks alike."""
-    whole, part = sorted((one, other), key=len)
-    return whole == part or ("/" not in whole and part.startswith(f"{whole}/"))
 
 
 def _cure(campaign: Campaign) -> str:
     return (
-        f"{campaign.name} is open on this suite; finish it with `vero campaign finish {campaign.name}`, "
+        f"{campaign.name} is open on {campaign.suite}; finish it with `vero campaign finish {campaign.name}`, "
         "or pass --unseal, which its verdict will record."
     )

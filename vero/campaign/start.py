@@ -6,9 +6,11 @@ from vero.budget.ledger import Ledger
 from vero.campaign.admission import draft, enrol, plan_of
 from vero.campaign.audit import audit_baseline
 from vero.campaign.commits import Commits
+from vero.campaign.disclosure import Window
 from vero.campaign.estimate import estimate_campaign
 from vero.campaign.money import Purse
 from vero.campaign.resumption import reusable_experiments
+from vero.campaign.seal import record_seal
 from vero.engine.inputs import inputs_of
 from vero.engine.plan import Plan, check_plan
 from vero.engine.repeats import copy_fresh_trials
@@ -28,6 +30,7 @@ async def create_campaign(
     """Checks everything and stores the campaign. Nothing is spent until `score_baseline`."""
     if (agent := plan.agent) is None:
         raise VeroError("The oracle has no files to improve. Give an agent's folder as --agent.")
+    Window(store).allow_campaign(plan.suite)
     plan = await check_plan(store, plan, [task for split in SPLITS for task in plan.tasks(split)], progress)
     estimate = estimate_campaign(store, plan, rules)
     for line in (estimate.outlook, *estimate.warnings):
@@ -48,6 +51,7 @@ async def create_campaign(
                 **fields,
             )
         )
+        record_seal(store, campaign, plan.suite)
         for limit in rules.caps(plan.settings):
             Ledger(store).open(campaign.name, limit)
     for finding in audit_baseline(store, campaign, [*plan.tasks("validation"), *plan.tasks("test")]):

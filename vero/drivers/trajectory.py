@@ -2,6 +2,7 @@
 
 from pydantic import JsonValue
 
+from vero.campaign.seal import SEAL
 from vero.gateway.transcript import reply_turns, turns
 from vero.records.call import Exchange
 from vero.records.frozen import Frozen
@@ -24,7 +25,7 @@ class TrajectoryStep(Frozen):
 
 def trajectory(store: Store, campaign: Campaign) -> list[TrajectoryStep]:
     """It holds only what the optimizer itself saw, so it needs no unsealing."""
-    steps = [step for step in store.steps.find(campaign_id=campaign.id) if step.kind != CONTEXT]
+    steps = [step for step in store.steps.find(campaign_id=campaign.id) if step.kind not in (CONTEXT, SEAL)]
     return [
         TrajectoryStep(
             number=number,

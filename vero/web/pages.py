@@ -9,6 +9,7 @@ from vero.analysis.leaderboard import Board, By, board, rankable
 from vero.analysis.summary import Summary
 from vero.analysis.trace import Trace, TrialSummary
 from vero.campaign.disclosure import Window
+from vero.campaign.seal import SEAL
 from vero.campaign.verdict import Verdict, verdict_of
 from vero.records.errors import Refusal, VeroError
 from vero.records.frozen import Frozen
@@ -155,8 +156,9 @@ class Pages:
     def campaign(self, name: str) -> CampaignPage:
         store = self.window.store
         campaign = store.campaigns.get(name)
-        paging, rows = self._slice(store.steps.count(campaign_id=campaign.id), TRIAL_ROWS)
-        steps = [self._step(step) for step in store.steps.find(campaign_id=campaign.id, **rows)]
+        kinds = {step.kind for step in store.steps.columns("kind", campaign_id=campaign.id)} - {SEAL}
+        paging, rows = self._slice(store.steps.count(campaign_id=campaign.id, kind=kinds), TRIAL_ROWS)
+        steps = [self._step(step) for step in store.steps.find(campaign_id=campaign.id, kind=kinds, **rows)]
         verdict = verdict_of(self.window, campaign)
         return CampaignPage(campaign=verdict, running=campaign.running, steps=steps, paging=paging)
 
