@@ -80,7 +80,7 @@ def run(
             hand_off(store, store.experiments, experiment.id, "vero.campaign.worker")
             progress.say(_detached(store, experiment.name, "vero show"))
             return window.summary(store.experiments.get(experiment.id))
-        work = run_experiment(store, experiment.id, progress, plan.suite)
+        work = run_experiment(store, experiment.id, progress, plan.suite, surveyed=True)
         del plan  # The tasks are freed as the work ends, before the summary loads a row for each trial.
         return _result(window, experiment, work)
 

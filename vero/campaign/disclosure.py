@@ -11,6 +11,7 @@ from vero.campaign.admission import UNCHARGED
 from vero.campaign.racing import conceal_stops
 from vero.campaign.seal import Seal
 from vero.engine.inputs import current_suite, tasks_of
+from vero.engine.surroundings import STALE_ENVIRONMENT
 from vero.records.errors import Refusal, VeroError
 from vero.records.suite import SplitChoice, Suite, Task
 from vero.records.text import clip
@@ -94,8 +95,9 @@ class Window:
         hidden: dict[str, Any] = dict.fromkeys(
             ("faults", "capped", "starts", "spend", "metrics", "tampered", "copied", "pass_hat_k")
         )
-        # Set-up sees no task, and racing always says the same. Any other detail may quote one, or the agent.
-        hidden["detail"] = summary.detail if summary.reason in (*UNCHARGED, RACED) else None
+        # Set-up sees no task, and the other two name none. Any other detail may quote one, or the agent.
+        harmless = summary.reason in (*UNCHARGED, RACED, STALE_ENVIRONMENT)
+        hidden["detail"] = summary.detail if harmless else None
         if summary.reason == RACED:
             hidden["trials"] = Coverage(total=experiment.total, scored=None, unscored=None)
             hidden["contaminated"] = None

@@ -16,13 +16,22 @@ from vero.campaign.resumption import lead, resume_evaluations
 from vero.engine.lease import Busy
 from vero.engine.plan import Plan
 from vero.engine.runner import finish_experiment, require_complete
+from vero.engine.surroundings import STALE_ENVIRONMENT
 from vero.records.progress import Progress
 from vero.records.suite import Split
 from vero.records.text import clip
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Purpose
 
-_OUTAGES = ("provider_stopped", "sandbox_unavailable", "stopped", "store", "io_error", STUDY_CAP)
+_OUTAGES = (
+    "provider_stopped",
+    "sandbox_unavailable",
+    "stopped",
+    "store",
+    "io_error",
+    STUDY_CAP,
+    STALE_ENVIRONMENT,
+)
 """Reasons that say nothing of the commit, and so must not decide the winner."""
 
 

@@ -10,10 +10,11 @@ from vero.campaign.admission import FINAL_REASONS, UNCHARGED
 from vero.campaign.disclosure import Window
 from vero.campaign.worker import work_on
 from vero.engine.detach import detach
-from vero.engine.inputs import current_suite, inputs_of
+from vero.engine.inputs import Stale, current_suite, inputs_of
 from vero.engine.lease import Busy, Stopped, busy, hold
 from vero.engine.plan import Plan, open_accounts
 from vero.engine.stopping import ask_to_stop
+from vero.engine.surroundings import STALE_ENVIRONMENT
 from vero.records.errors import Refusal, VeroError
 from vero.records.progress import Progress
 from vero.records.settings import RunSettings
@@ -21,7 +22,7 @@ from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment
 
 _CHANGEABLE = {"concurrency", "max_cost", "max_trials", "max_tokens", "max_time"}
-_CUT_SHORT = (None, "stopped", "store", "io_error", STUDY_CAP)
+_CUT_SHORT = (None, "stopped", "store", "io_error", STUDY_CAP, STALE_ENVIRONMENT)
 """Reasons of an evaluation that was ended from outside. None is a death that left no word."""
 
 
@@ -42,7 +43,10 @@ async def resume_experiment(store: Store, experiment_id: int, progress: Progress
         return experiment
     if experiment.campaign_id:
         _require_resumable(store.campaigns.get(experiment.campaign_id), experiment)
-    return await work_on(store, experiment.id, progress)
+    experiment = await work_on(store, experiment.id, progress)
+    if experiment.reason == STALE_ENVIRONMENT:
+        raise Stale(str(experiment.detail))
+    return experiment
 
 
 def resume_elsewhere(store: Store, experiment: Experiment) -> None:

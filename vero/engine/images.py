@@ -37,7 +37,7 @@ async def prepare_images(
         task_format.needs(task, suite.scorer, settings)
         own = task_format.images(task, settings) if isinstance(task_format, UsesImages) else []
         for image in own or [Image(settings.image)] * bool(settings.image):
-            _, users = wanted.setdefault(repr(image if image.compose else _plain(image)), (image, []))
+            _, users = wanted.setdefault(identity(image), (image, []))
             users += [task.id] * (task.id not in users[-1:])
     if not wanted:
         return []
@@ -58,9 +58,17 @@ async def prepare_images(
     return sorted(results, key=lambda result: result.source)
 
 
-def _plain(image: Image) -> Image:
-    """Without what makes no difference to the image itself, so that tasks that share one are listed together."""
-    return replace(image, context=None if image.name else image.context, env={}, build_seconds=0)
+def identity(image: Image) -> str:
+    """Without what makes no difference to the image itself, so that it is the same for tasks that share one."""
+    if image.compose:
+        return repr(image)
+    return repr(replace(image, context=None if image.name else image.context, env={}, build_seconds=0))
+
+
+def agents_image(task: Task, settings: RunSettings) -> Image:
+    task_format = format_of(task)
+    own = task_format.images(task, settings) if isinstance(task_format, UsesImages) else []
+    return own[0] if own else Image(settings.image)
 
 
 async def _check(sandbox: Sandbox, image: Image, users: list[str]) -> Prepared:
@@ -83,9 +91,7 @@ async def image_digests(sandbox: Sandbox, tasks: Sequence[Task], settings: RunSe
     turns = asyncio.Semaphore(settings.concurrency or _AT_ONCE)
 
     async def digest_for(task: Task) -> str | None:
-        task_format = format_of(task)
-        own = task_format.images(task, settings) if isinstance(task_format, UsesImages) else []
         async with turns:
-            return (await _check(sandbox, own[0] if own else Image(settings.image), [])).digest
+            return (await _check(sandbox, agents_image(task, settings), [])).digest
 
     return await asyncio.gather(*map(digest_for, tasks))

@@ -15,10 +15,11 @@ from typing import Any
 
 from vero.budget.timer import timed
 from vero.engine.executor import Executor, WorkerLost, open_executor
-from vero.engine.inputs import current_suite, tasks_of
+from vero.engine.inputs import Stale, current_suite, tasks_of
 from vero.engine.lease import Busy, Stopped, hold
 from vero.engine.plan import bundle_of, check_models, needs_of
 from vero.engine.recording import completion, record_trial, stored_output
+from vero.engine.surroundings import STALE_ENVIRONMENT, require_same_surroundings
 from vero.gateway.gateway import Gateway
 from vero.records.agent import Bundle
 from vero.records.call import Grant
@@ -47,11 +48,13 @@ async def run_experiment(
     on_end: Callable[[Experiment], None] | None = None,
     referee: Referee | None = None,
     screen: Callable[[Suite], Awaitable[None]] | None = None,
+    surveyed: bool = False,
 ) -> Experiment:
     """Returns the experiment, complete or with the reason why not.
 
     `suite` saves loading it again. `on_end` runs inside the transaction that records how the run ended.
     `screen` runs before any trial, and may end the experiment by raising.
+    `surveyed` says that the trials it has were checked just now against the present image and packages.
     """
     with suppress(Stopped):
         async with hold(store.experiments, experiment_id, on_end) as ending:
@@ -61,6 +64,8 @@ async def run_experiment(
                 failure = None
                 try:
                     suite = current_suite(experiment, suite)
+                    if not surveyed:
+                        await require_same_surroundings(store, experiment, suite)
                     if screen:
                         await screen(suite)
                     await _execute(store, experiment, suite, progress, referee)
@@ -94,6 +99,8 @@ def require_complete(experiment: Experiment, retry: str, explain: bool) -> Exper
     """`explain` adds the failure's own words, which may quote a task."""
     if experiment.complete:
         return experiment
+    if experiment.reason == STALE_ENVIRONMENT:
+        raise Stale(str(experiment.detail))
     detail = f" {experiment.detail}" if explain and experiment.detail else ""
     if experiment.campaign_id and (experiment.reason or "").startswith("budget_"):
         retry = f"vero campaign extend c{experiment.campaign_id} dollars=USD`, then `{retry}"

@@ -1,13 +1,15 @@
 """Rule 6 for inputs whose names hide a change: the image behind a tag, and the packages behind a requirement."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vero.engine.images import image_digests
+from vero.engine.images import agents_image, identity, image_digests
+from vero.engine.inputs import Stale, tasks_of
 from vero.engine.plan import Plan, bundle_of
-from vero.records.suite import Task
+from vero.records.suite import Suite, Task
 from vero.sandbox.environment import prepare_environment
-from vero.sandbox.registry import make_sandbox
+from vero.sandbox.registry import choose_sandbox, make_sandbox
 from vero.store.store import Store
 from vero.store.tables import Experiment
 from vero.suites.protocol import UsesImages
@@ -18,7 +20,20 @@ Found = dict[str, list[str]]
 
 FOUND = "found"
 """Its name among an experiment's facts."""
+STALE_ENVIRONMENT = "stale_environment"
+"""The reason of an experiment that may not go on, since its trials would now get another image or other packages."""
 _DEPENDENCIES = "dependencies"
+_CHANGES = {
+    "image": (
+        "the same name or Dockerfile now gives another image",
+        "Bring back the old image (a trial's `facts.image` is its digest)",
+    ),
+    _DEPENDENCIES: (
+        "the same requirements now give other versions of packages",
+        "Set VERO_CACHE to a cache that still has the old packages",
+    ),
+}
+"""The cause and the cure of each. They name no image, since its name may be a held-out task's."""
 
 
 def found_by(experiment: Experiment) -> Found:
@@ -71,6 +86,45 @@ async def survey(store: Store, plan: Plan, tasks: Sequence[Task], earlier: Seque
         return found | seen_in(tasks[0], environment.facts)
     finally:
         await sandbox.close()
+
+
+async def require_same_surroundings(store: Store, experiment: Experiment, suite: Suite) -> None:
+    """Raises if the trials that are left would get another image, or other packages, than those that have run."""
+    old = found_by(experiment)
+    if not old or not (tasks := _worth_surveying(store, experiment, suite)):
+        return
+    if experiment.settings.executor == "local":
+        await choose_sandbox(experiment.settings.sandbox, needs_image=False)  # Its error names the cure.
+    plan = Plan(experiment.snapshot, experiment.agent, suite, experiment.settings)
+    # Packages are known by what was asked for, which another Python changes too.
+    packages = [got for key, digests in old.items() if key.startswith(_DEPENDENCIES) for got in digests]
+    now = await survey(store, plan, tasks, [experiment])
+    changed = {
+        key.split()[0] for key, (got,) in now.items() if got not in (old.get(key) or packages or [got])
+    }
+    if changed:
+        causes, cures = zip(*(_CHANGES[name] for name in sorted(changed)), strict=True)
+        campaign = experiment.campaign_id
+        anew = f"`vero campaign abandon c{campaign}` and start anew" if campaign else "start a new run"
+        raise Stale(
+            f"{experiment.name} is stale: {', and '.join(causes)}, so new trials cannot join the old. "
+            f"{'. '.join(cures)}, or {anew}.",
+            STALE_ENVIRONMENT,
+        )
+
+
+def _worth_surveying(store: Store, experiment: Experiment, suite: Suite) -> list[Task]:
+    """A task for each image that is still needed: one that has run in it, if any has."""
+    trials = store.trials.columns("split", "task_id", "score", experiment_id=experiment.id)
+    scored = Counter((trial.split, trial.task_id) for trial in trials if trial.score is not None)
+    recorded, needed, users = found_by(experiment), set(), dict[str, Task]()
+    for task in tasks_of(experiment, suite):
+        image = identity(agents_image(task, experiment.settings))
+        if scored[task.split, task.id] < experiment.attempts:
+            needed.add(image)
+        if image not in users or _image_key(task) in recorded:
+            users[image] = task
+    return [task for image, task in users.items() if image in needed]
 
 
 def _image_key(task: Task) -> str:

@@ -1,0 +1,65 @@
+import uuid
+from contextlib import closing
+
+import docker
+import pytest
+
+import vero
+from tests.campaigns import RIGHT, start_campaign
+from tests.containers import make_task, shell_agent
+from tests.support import make_agent, make_suite
+from tools.docker_engine import BUSYBOX, DEBIAN
+from vero.records.errors import VeroError
+
+SETUP = 'setup = "mkdir node_modules && echo 1.0 > node_modules/.package-lock.json"'
+ONE, ALL = vero.RunSettings(max_trials=1), vero.RunSettings(max_trials=9)
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Changes the version of the package that SETUP installed."""
+    monkeypatch.setenv("VERO_CACHE", str(tmp_path / "cache"))
+
+    def change(version):
+        for record in (tmp_path / "cache").glob("environments/*/agent/node_modules/.package-lock.json"):
+            record.write_text(f"{version}\n")
+
+    return change
+
+
+def test_resume_refuses_other_packages_until_the_old_are_back(tmp_path, store, install):
+    agent, suite = make_agent(tmp_path / "agent", RIGHT, SETUP), make_suite(tmp_path / "tasks.jsonl", 2, 0, 0)
+    vero.run(agent, suite, ONE)
+    install("1.1")
+    with pytest.raises(VeroError, match=r"other versions of packages.*VERO_CACHE.*new run") as refusal:
+        vero.resume("e1", ALL)
+    assert (refusal.value.code, refusal.value.exit_code, store.trials.count()) == ("stale", 1, 1)
+    install("1.0")
+    assert vero.resume("e1").status == "complete"
+
+
+def test_resume_refuses_another_image_for_the_tasks_that_have_not_run(tmp_path, docker_engine):
+    name, agent = f"vero-test-{uuid.uuid4().hex}", shell_agent(tmp_path / "agent", "touch /app/done")
+    for task in "ab":
+        make_task(tmp_path / "tasks" / task, files={"instruction.md": task}, image=name)
+    with closing(docker.from_env().api) as api:
+        try:
+            api.tag(BUSYBOX, name)
+            vero.run(agent, tmp_path / "tasks", ONE)
+            api.tag(DEBIAN, name)
+            with pytest.raises(VeroError, match="another image"):
+                vero.resume("e1", ALL)
+            api.tag(BUSYBOX, name)
+            assert vero.resume("e1").status == "complete"
+        finally:
+            api.remove_image(name)
+
+
+def test_fresh_attempts_with_other_packages_join_no_evaluation_and_decide_no_winner(tmp_path, store, install):
+    campaign = start_campaign(store, tmp_path, config=SETUP, sizes=(1, 1, 1))
+    campaign.evaluate(RIGHT)
+    install("1.1")
+    assert campaign.evaluate(fresh=True)["reason"] == "stale_environment"
+    with pytest.raises(VeroError, match=r"packages.*abandon c1"):
+        campaign.finish()
+    assert campaign.row.winner is None
