@@ -9,7 +9,11 @@ from tests.campaigns import RIGHT, start_campaign
 from tests.containers import make_task, shell_agent
 from tests.support import make_agent, make_suite
 from tools.docker_engine import BUSYBOX, DEBIAN
+from vero.analysis.matrix import matrix
+from vero.campaign.disclosure import Window
+from vero.cli.rankings import show_boards, show_matrix
 from vero.records.errors import VeroError
+from vero.web.pages import Pages
 
 SETUP = 'setup = "mkdir node_modules && echo 1.0 > node_modules/.package-lock.json"'
 ONE, ALL = vero.RunSettings(max_trials=1), vero.RunSettings(max_trials=9)
@@ -63,3 +67,25 @@ def test_fresh_attempts_with_other_packages_join_no_evaluation_and_decide_no_win
     with pytest.raises(VeroError, match=r"packages.*abandon c1"):
         campaign.finish()
     assert campaign.row.winner is None
+
+
+def test_rankings_name_what_compare_calls_stale(tmp_path, store, install, capsys):
+    agent, suite = make_agent(tmp_path / "agent", RIGHT, SETUP), make_suite(tmp_path / "tasks.jsonl", 1, 0, 0)
+
+    def run(**settings):
+        vero.run(agent, suite, vero.RunSettings(model="mock/synthetic", **settings))
+
+    run(timeout=99)
+    run()
+    install("1.1")
+    run()
+    run(effort="high")
+    boards = Pages(Window(store)).leaderboard(by="experiment").boards
+    stale = {entry.experiment: entry.stale for entry in boards[0].entries}
+    assert stale == {"e1": ["dependencies", "environment"], "e2": ["dependencies"], "e3": [], "e4": []}
+    old, new = (matrix(store, Window(store).shows_all, store.experiments.get(n), [], []) for n in (2, 4))
+    assert [(cell.experiment, cell.stale) for cell in old.cells] == [("e2", ()), ("e4", ("dependencies",))]
+    assert [(cell.experiment, cell.stale) for cell in new.cells] == [("e3", ()), ("e4", ())]
+    show_boards(boards, None)
+    show_matrix(old)
+    assert capsys.readouterr().out.count("stale dependencies") == 3

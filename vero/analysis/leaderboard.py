@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from vero.analysis.statistics import Interval, mean_interval, pass_at_k, pass_hat_k, standard_error
 from vero.analysis.summary import SYNTHETIC
+from vero.engine.surroundings import departures, found_by
 from vero.records.frozen import Frozen
 from vero.records.tally import Tally
 from vero.store.store import Store
@@ -42,6 +43,8 @@ class Entry(Frozen):
     frontier: bool
     """No other entry scores as well for less, or better for as much."""
     contaminated: int
+    stale: list[str]
+    """The inputs, the model aside, in which it differs from the newest entry that has them, as `compare` names them."""
 
 
 class Board(Frozen):
@@ -95,12 +98,32 @@ def board(store: Store, rows: list[Standing], by: By, k: int | None = None, top:
     order = sorted(tallies, key=lambda key: (-scores[key], _cost(tallies[key]), key))
     frontier, ranked = _frontier(order, scores, tallies), [scores[key] for key in order]
     experiments = {found.id: found for found in store.experiments.find(id=order[:top])}
+    stale = _stale(store, order)
     entries = [
-        _entry(experiments[key], tallies[key], k, ranked.index(scores[key]) + 1, counts[key], key in frontier)
+        _entry(
+            experiments[key],
+            tallies[key],
+            k,
+            ranked.index(scores[key]) + 1,
+            counts[key],
+            key in frontier,
+            stale[key],
+        )
         for key in order[:top]
     ]
     first = experiments[order[0]]
     return Board(suite=first.suite, split=first.split, tasks=first.tasks, total=len(order), entries=entries)
+
+
+def _stale(store: Store, ids: list[int]) -> dict[int, list[str]]:
+    rows = store.experiments.columns("id", "commit", "inputs", "facts", id=ids)[::-1]
+    # Another commit is expected to have a command of its own.
+    bound = [
+        found_by(row)
+        | {"environment": [row.inputs["environment"]], f"command {row.commit}": [row.inputs["command"]]}
+        for row in rows
+    ]
+    return {row.id: names for row, names in zip(rows, departures(bound), strict=True)}
 
 
 def _cost(tally: Tally) -> float:
@@ -124,7 +147,13 @@ def _mean(tally: Tally, figure: Callable[[Any], float | None]) -> float | None:
 
 
 def _entry(
-    experiment: Experiment, tally: Tally, k: int | None, rank: int, alike: int, frontier: bool
+    experiment: Experiment,
+    tally: Tally,
+    k: int | None,
+    rank: int,
+    alike: int,
+    frontier: bool,
+    stale: list[str],
 ) -> Entry:
     means = [outcome.mean for outcome in tally.outcomes for _ in range(outcome.tasks)]
     draws = k or experiment.attempts
@@ -149,4 +178,5 @@ def _entry(
         seconds=tally.seconds,
         frontier=frontier,
         contaminated=tally.contaminated,
+        stale=stale,
     )

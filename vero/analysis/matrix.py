@@ -8,6 +8,7 @@ from vero.analysis.provenance import run_command
 from vero.analysis.statistics import Interval
 from vero.analysis.summary import summarize
 from vero.engine.inputs import changed_inputs
+from vero.engine.surroundings import departures, differences, found_by
 from vero.records.errors import VeroError, suggest
 from vero.records.frozen import Frozen
 from vero.records.settings import Effort
@@ -26,6 +27,8 @@ class Cell(Frozen):
     cost_usd: float | None = None
     command: str | None = None
     """Fills the cell, if it has no score."""
+    stale: tuple[str, ...] = ()
+    """Of "image" and "dependencies", those in which it differs from the chosen experiment, or from a newer cell."""
 
 
 class Matrix(Frozen):
@@ -54,7 +57,7 @@ def matrix(
         and peer.settings.model
         and shown(peer)
     ]
-    peers.sort(key=lambda peer: peer.complete)
+    peers.sort(key=lambda peer: (peer.complete, not differences(like, peer)))
     latest: dict[tuple[str, str], Experiment] = {
         (str(peer.settings.model), peer.settings.effort or "default"): peer for peer in peers
     }
@@ -65,6 +68,9 @@ def matrix(
         "default"
     ]
     prices = {peer.settings.model: peer.settings.price for peer in (*peers, like)}
+    used = [like, *sorted(latest.values(), key=lambda peer: -peer.id)]
+    stale = dict(zip((peer.name for peer in used), departures([*map(found_by, used)]), strict=True))
+    cells = [_cell(store, like, m, e, latest.get((m, e)), prices.get(m)) for m in rows for e in columns]
     return Matrix(
         agent=like.snapshot.name,
         commit=like.commit,
@@ -74,7 +80,9 @@ def matrix(
         split=like.split,
         models=rows,
         efforts=columns,
-        cells=[_cell(store, like, m, e, latest.get((m, e)), prices.get(m)) for m in rows for e in columns],
+        cells=[
+            cell.model_copy(update={"stale": tuple(stale.get(cell.experiment or "", ()))}) for cell in cells
+        ],
     )
 
 

@@ -33,10 +33,13 @@ def show_boards(boards: list[Board], suite: str | None) -> None:
         say()
     if boards:
         say("Cost and time are for one trial. On the frontier, nothing scores as well for less.")
+    if any(entry.stale for board in boards for entry in board.entries):
+        say("A stale entry ran with other inputs than a newer one, which may account for its rank.", "yellow")
 
 
 def _row(entry: Entry) -> tuple[object, ...]:
     notes = {"frontier": entry.frontier, "synthetic": entry.synthetic, "contaminated": entry.contaminated}
+    notes |= {f"stale {name}": True for name in entry.stale}
     return (
         *(entry.rank, entry.experiment, f"{entry.agent} {short_commit(entry)}"),
         f"{entry.model or UNKNOWN} {entry.effort or ''}",
@@ -80,6 +83,7 @@ def show_matrix(matrix: Matrix) -> None:
     say(f"{matrix.agent} {short_commit(matrix)} on {matrix.suite}, split {matrix.split}", "bold")
     texts = {
         (cell.model, cell.effort): f"{percent(cell.score)} ({score_range(cell.interval)})"
+        + "".join(f", stale {name}" for name in cell.stale)
         for cell in matrix.cells
         if cell.score is not None
     }
@@ -88,6 +92,11 @@ def show_matrix(matrix: Matrix) -> None:
         for model in matrix.models
     )
     print_table(("model", *matrix.efforts), rows, wrap=("model",))
+    if any(cell.stale and cell.score is not None for cell in matrix.cells):
+        say(
+            "A stale cell ran in another image or with other packages, which may account for its score.",
+            "yellow",
+        )
     if commands := [cell.command for cell in matrix.cells if cell.command]:
         say("\nTo fill the gaps:")
         say("\n".join(commands))

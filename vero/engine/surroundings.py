@@ -66,8 +66,13 @@ def bearing_on(task: Task, found: Found) -> Found:
 
 def differences(a: Experiment, b: Experiment) -> list[str]:
     """Of "image" and "dependencies", those for which both asked the same, and got something else."""
-    first, second = found_by(a), found_by(b)
-    return sorted({key.split()[0] for key in first.keys() & second.keys() if first[key] != second[key]})
+    return departures([found_by(a), found_by(b)])[1]
+
+
+def departures(several: Sequence[Found]) -> list[list[str]]:
+    """For each, the kinds of thing in which it got other than the first that asked for the same."""
+    first = {key: digests for found in reversed(several) for key, digests in found.items()}
+    return [sorted({key.split()[0] for key in found if found[key] != first[key]}) for found in several]
 
 
 async def survey(store: Store, plan: Plan, tasks: Sequence[Task], earlier: Sequence[Experiment]) -> Found:
