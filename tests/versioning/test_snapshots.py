@@ -162,3 +162,15 @@ def test_a_branch_has_the_winner_and_keeps_what_the_snapshot_hid(mirror, tmp_pat
     ]
     assert git(repo, "rev-parse", "HEAD", "vero/c1", "vero/c1-2~2").split() == [head] * 3
     assert git(repo, "status", "--porcelain") == "?? agent/draft.py"
+
+
+def test_a_name_that_git_cannot_use_for_a_branch_is_refused_before_any_write(mirror, tmp_path):
+    commit_all(agent := make_agent(tmp_path / "agent", "print(1)\n"))
+    git(agent, "branch", "topic/one")
+    baseline, before = snapshot(mirror, agent), sorted((agent / ".git").rglob("*"))
+    winner = mirror.commit(mirror.write_tree({"agent.py": File(b"2")}), baseline.commit, "Better")
+    for name in ("a b", "a..b", "x.lock", "x/", "main~1", "HEAD", "@", "-x", "@{-1}", "main/x", "topic"):
+        with pytest.raises(VeroError, match="Give --branch") as refusal:
+            create_branch(mirror, baseline, winner, name, "Better")
+        assert refusal.value.code == "bad_branch"
+    assert sorted((agent / ".git").rglob("*")) == before

@@ -4,6 +4,7 @@ from itertools import count
 
 from vero.records.agent import Snapshot
 from vero.records.errors import VeroError
+from vero.versioning.command import Git, GitFailed
 from vero.versioning.files import Files, changed_paths
 from vero.versioning.mirror import Mirror
 from vero.versioning.objects import write_commit, write_tree
@@ -20,6 +21,7 @@ def create_branch(mirror: Mirror, baseline: Snapshot, winner: str, name: str, me
             "no_repository",
         )
     git, prefix, head = repository.git, repository.prefix, baseline.source_commit
+    _check_name(git, name)
 
     def advance(parent: str, before: Files, after: Files, text: str) -> str:
         changes = {prefix + path: after.get(path) for path in changed_paths(before, after)}
@@ -41,3 +43,23 @@ def create_branch(mirror: Mirror, baseline: Snapshot, winner: str, name: str, me
         ):
             break
     return branch
+
+
+def _check_name(git: Git, name: str) -> None:
+    try:
+        # git would expand a name such as @{-1} to the branch that it stands for.
+        valid = git.text("check-ref-format", "--branch", name) == name and name != "@"
+    except GitFailed:
+        valid = False
+    if not valid:
+        raise VeroError(
+            f"'{name}' cannot name a branch in git. Give --branch a name such as better-prompt: not HEAD, "
+            "with no - at its start, and no spaces, .. or any of ~ ^ : ? * [ \\.",
+            "bad_branch",
+        )
+    for other in git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
+        if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
+            raise VeroError(
+                f"git cannot keep a branch '{name}' beside your branch '{other}'. Give --branch another name.",
+                "bad_branch",
+            )
