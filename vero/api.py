@@ -41,6 +41,7 @@ from vero.records.temporary import temporary_folder
 from vero.store.store import Store
 from vero.store.tables import Experiment, Study
 from vero.versioning.mirror import Mirror
+from vero.versioning.untracked import mention_untracked_database
 
 Place = str | Path
 Result = TypeVar("Result")
@@ -68,6 +69,7 @@ def run(
     """Scores one commit of an agent on a split. An incomplete experiment is returned, not raised."""
     with Store(Home.locate(home)) as store:
         plan = make_plan(store, str(agent), str(suite), settings or RunSettings(), progress)
+        mention_untracked_database(store.home, progress)
         window = Window(store, unseal=unseal)
         window.allow_run(plan.suite, split)
         plan = _complete(check_plan(store, plan, plan.tasks(split), progress))
@@ -254,6 +256,7 @@ def optimize(
     chosen = load_optimizer(optimizer, optimizer_model, optimizer_options) if optimizer else None
     with Store(Home.locate(home)) as store:
         plan = make_plan(store, str(agent), str(suite), settings or RunSettings(), progress)
+        mention_untracked_database(store.home, progress)
         campaign = _complete(open_campaign(store, plan, rules, chosen, progress))
         progress.say(f"Campaign {campaign.name}: {plan.snapshot.name} on {plan.suite.name}.")
         if detach:

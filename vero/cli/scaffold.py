@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vero.records.errors import VeroError
-from vero.records.home import Home, content_folder
+from vero.records.home import DATABASE_PATTERN, Home, content_folder
 from vero.suites.registry import load_suite
 
 _ENTRY_POINTS = {
@@ -79,6 +79,7 @@ def scaffold(home: Home, agent: Path | None, suite: str | None, command: str | N
         f"agent = {_quoted(made.agent)}\nsuite = {_quoted(made.suite)}\n"
         '# model = "openai/gpt-5-mini"\n',
     )
+    made.write(home.root / ".gitignore", f"{DATABASE_PATTERN}\n")
     return made
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ARTIFACTS_VARIABLE = "VERO_ARTIFACTS"
+DATABASE_PATTERN = "experiments.db*"
+"""The database and its journals, as a line of a .gitignore."""
 
 
 @dataclass(frozen=True)
