@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,7 +29,7 @@ from vero.engine.plan import check_plan, make_plan, plan_in, store_run, with_san
 from vero.engine.regrade import regrade_experiment
 from vero.engine.repeats import copy_fresh_trials, rerun_of
 from vero.engine.runner import run_experiment
-from vero.engine.stopping import Work, stop_job
+from vero.engine.stopping import stop_job
 from vero.engine.surroundings import survey
 from vero.records.config import validate
 from vero.records.home import Home
@@ -139,13 +138,13 @@ def regrade(
 def stop(name: str, *, home: Place | None = None) -> list[str]:
     """Stops an experiment, a campaign or a study, with all that it started. Gives the ids of what was running."""
     with Store(Home.locate(home)) as store:
-        return stop_job(store, _job(store, name))
+        return stop_job(store, Window(store).job(name))
 
 
 def resume_in_background(name: str, *, home: Place | None = None) -> bool:
     """Hands an unfinished job to a process of its own. False if it is finished or running already."""
     with Store(Home.locate(home)) as store:
-        job = _job(store, name)
+        job = Window(store).job(name)
         if job.running or (job.complete if isinstance(job, Experiment) else job.finished_at):
             return False
         if isinstance(job, Experiment):
@@ -155,12 +154,6 @@ def resume_in_background(name: str, *, home: Place | None = None) -> bool:
         else:
             hand_off(store, store.campaigns, job.id, "vero.drivers.worker")
         return True
-
-
-def _job(store: Store, name: str) -> Work:
-    if re.fullmatch(r"[cs]\d{1,5}", name := name.strip().lower()):
-        return store.campaigns.get(name) if name[0] == "c" else store.studies.get(name)
-    return Window(store).experiment(name)
 
 
 def extend(campaign: str, *extras: str, home: Place | None = None) -> Verdict:

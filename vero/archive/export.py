@@ -46,7 +46,7 @@ def export(window: Window, names: Sequence[str], file: Path, progress: Progress)
         *store.campaigns.find(study_id=None),
         *store.experiments.find(study_id=None, campaign_id=None),
     ]
-    for job in [_named(window, name) for name in names] or everything:
+    for job in [window.job(name) for name in names] or everything:
         group = _with_relatives(store, job)
         try:
             _require_free(window, group)
@@ -68,13 +68,6 @@ def export(window: Window, names: Sequence[str], file: Path, progress: Progress)
     finally:
         partial.unlink(missing_ok=True)
     return Exported(file=file, exported=[job.name for job in jobs], left_out=left_out)
-
-
-def _named(window: Window, name: str) -> Work:
-    word = name.strip().lower()
-    if len(word) < 7 and word.startswith(("s", "c")):
-        return window.store.studies.get(word) if word[0] == "s" else window.store.campaigns.get(word)
-    return window.experiment(name)
 
 
 def _with_relatives(store: Store, first: Work) -> list[Work]:

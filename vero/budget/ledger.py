@@ -1,13 +1,13 @@
 """The one gate: every charge is admitted or refused in a single database transaction."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from vero.records.call import Payer
 from vero.records.errors import Refusal, VeroError
 from vero.records.frozen import Frozen
+from vero.records.ids import kind_of
 from vero.records.settings import BudgetLimit
 from vero.store.store import Store
 from vero.store.tables import Account
@@ -45,7 +45,7 @@ class OverBudget(Refusal):
     def __init__(self, owner: str, balance: Balance) -> None:
         super().__init__(
             f"The budget of {balance.name.replace('_', ' ')} for {owner} has no room for more.",
-            STUDY_CAP if re.fullmatch(r"s\d+", owner) else "budget_exhausted",
+            STUDY_CAP if kind_of(owner) == "study" else "budget_exhausted",
         )
         self.balance = balance
 

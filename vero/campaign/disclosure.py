@@ -11,8 +11,10 @@ from vero.campaign.admission import UNCHARGED
 from vero.campaign.racing import conceal_stops
 from vero.campaign.seal import Seal
 from vero.engine.inputs import current_suite, tasks_of
+from vero.engine.stopping import Work
 from vero.engine.surroundings import STALE_ENVIRONMENT
 from vero.records.errors import Refusal, VeroError
+from vero.records.ids import kind_of
 from vero.records.suite import SplitChoice, Suite, Task
 from vero.records.text import clip
 from vero.store.store import Store
@@ -50,10 +52,8 @@ class Window:
         """By its id, or by a commit that names just one."""
         name = name.strip().lower()
         if self._campaign is None and len(name) < 7:
-            if name.startswith("c") and name[1:].isdigit():
-                raise VeroError(f"{name} names a campaign, not an experiment. See `vero campaign --help`.")
-            if name.startswith("s") and name[1:].isdigit():
-                raise VeroError(f"{name} names a study, not an experiment. See `vero study --help`.")
+            if (kind := kind_of(name)) in ("campaign", "study"):
+                raise VeroError(f"{name} names a {kind}, not an experiment. See `vero {kind} --help`.")
             return self.store.experiments.get(name)
         known = self.experiments()
         found = [experiment for experiment in known if experiment.name == name] or [
@@ -69,6 +69,12 @@ class Window:
             raise VeroError(f"Commit {name} names several experiments. Choose one: {choices}.", "ambiguous")
         lister = "ExperimentViewer_list" if self._campaign else "`vero experiments`"
         raise VeroError(f"There is no experiment '{clip(name, 60)}'. {lister} lists them.", "not_found")
+
+    def job(self, name: str) -> Work:
+        """For the owner: a campaign or a study by its id, and otherwise an experiment."""
+        if (kind := kind_of(name)) == "campaign":
+            return self.store.campaigns.get(name)
+        return self.store.studies.get(name) if kind == "study" else self.experiment(name)
 
     def level(self, experiment: Experiment) -> Level:
         """How much may be shown. With `--unseal`, asking records the look in the campaigns that it unseals."""

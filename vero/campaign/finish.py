@@ -1,7 +1,7 @@
 """Closes a campaign: fixes the winner on validation, then measures it on test."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from vero.analysis.statistics import pick_winner
@@ -17,6 +17,7 @@ from vero.engine.lease import Busy
 from vero.engine.plan import Plan
 from vero.engine.runner import finish_experiment, require_complete
 from vero.engine.surroundings import STALE_ENVIRONMENT
+from vero.records.agent import Snapshot
 from vero.records.progress import Progress
 from vero.records.suite import Split
 from vero.records.text import clip
@@ -97,6 +98,7 @@ class _Finish:
     campaign: Campaign
     plan: Plan
     progress: Progress
+    snapshots: dict[str, Snapshot] = field(default_factory=dict)
 
     @cached_property
     def purse(self) -> Purse:
@@ -162,14 +164,19 @@ class _Finish:
         return experiment
 
     async def _score(self, commit: str, split: Split, purpose: Purpose) -> Experiment:
-        commits = Commits(self.store, self.campaign)
-        wanted = draft(self.campaign, self.plan, commits.snapshot_of(commits.find(commit)), split, purpose)
+        wanted = draft(self.campaign, self.plan, self._snapshot(commit), split, purpose)
         experiment = enrol(self.store, wanted)
         if experiment.complete or experiment.reason in FINAL_REASONS:
             return experiment
         self.store.experiments.update(experiment.id, payer=wanted.payer)
         self.purse.set_aside(starting=experiment if purpose == "selection" else None)
         return await finish_experiment(self.store, experiment.id, self.progress, self.plan.suite)
+
+    def _snapshot(self, commit: str) -> Snapshot:
+        if commit not in self.snapshots:
+            commits = Commits(self.store, self.campaign)
+            self.snapshots.update({known.commit: commits.snapshot_of(known) for known in commits.all()})
+        return self.snapshots[commit]
 
     def _mean(self, experiment: Experiment) -> float:
         score = summarize(self.store, experiment).score

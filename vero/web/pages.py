@@ -7,7 +7,7 @@ from typing import Any
 from vero.analysis.comparison import Comparison
 from vero.analysis.leaderboard import Board, By, board, rankable
 from vero.analysis.summary import Summary
-from vero.analysis.trace import Trace, TrialSummary
+from vero.analysis.trace import Trace, TrialSummary, trace
 from vero.campaign.disclosure import Window
 from vero.campaign.seal import SEAL
 from vero.campaign.verdict import Verdict, verdict_of
@@ -141,7 +141,7 @@ class Pages:
         notes = self.window.store.notes.find(trial_id=trial.id)
         return TrialPage(
             experiment=self.window.summary(experiment),
-            trace=self.window.trace(experiment, task, trial.attempt, trial.split),
+            trace=trace(self.window.store, trial),
             feedback=[note.model_dump(include={"rating", "text", "created_at"}) for note in notes],
         )
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +13,10 @@ from pydantic_core import to_jsonable_python
 
 from vero.analysis.provenance import Provenance, campaign_command, environment_of, provenance, run_command
 from vero.analysis.summary import task_means
+from vero.analysis.trace import trace
 from vero.campaign.disclosure import Window
 from vero.records.errors import VeroError
+from vero.records.ids import kind_of
 from vero.records.text import printable
 from vero.store.tables import Experiment
 from vero.studies.tables import flat_rows
@@ -65,9 +66,9 @@ def report_on(window: Window, name: str, other: str | None = None) -> Report:
     """On an experiment, a campaign, a study, or two experiments side by side."""
     if other:
         return _comparison(window, name, other)
-    if re.fullmatch(r"c\d{1,5}", name.strip().lower()):
+    if kind_of(name) == "campaign":
         return _campaign(window, name)
-    if re.fullmatch(r"s\d{1,5}", name.strip().lower()):
+    if kind_of(name) == "study":
         return _study(window, name)
     page = Pages(window, whole=True).experiment(name)
     rows = [result.model_dump(exclude={"metrics"}) for result in page.results]
@@ -80,7 +81,7 @@ def replay_of(window: Window, name: str) -> Report:
     trials = sorted(
         window.trials(experiment), key=lambda t: ((t.score or 0) >= 1, t.split, t.task_id, t.attempt)
     )
-    traces = [window.trace(experiment, t.task_id, t.attempt, t.split) for t in trials[:MAX_REPLAYED_TRIALS]]
+    traces = [trace(window.store, trial) for trial in trials[:MAX_REPLAYED_TRIALS]]
     return Report("replay", report.page, report.sources, report.rows, {"traces": traces})
 
 
