@@ -19,3 +19,12 @@ def test_lift_is_drawn_against_budgets_in_rising_order_without_those_that_failed
     line = ElementTree.fromstring(plots["Lift against budget: a on s"]).find("{*}polyline")
     heights = [float(point.split(",")[1]) for point in line.get("points").split()]
     assert len(heights) == 3 and heights == sorted(heights, reverse=True)
+
+
+def test_a_lift_in_scores_outside_0_to_1_is_drawn_in_their_units():
+    study = sweep({"8": 4.5})
+    study.groups[0] = study.groups[0].model_copy(update={"baseline": 85})
+    labels = [
+        text.text for text in ElementTree.fromstring(plots_of(study)["Lift: a on s"]).findall("{*}text")
+    ]
+    assert [label for label in labels if label.isdigit()] == list("012345")

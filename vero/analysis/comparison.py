@@ -1,5 +1,6 @@
 """Two experiments, paired task by task."""
 
+from statistics import fmean
 from typing import Literal
 
 from vero.analysis.statistics import Interval, paired
@@ -19,6 +20,8 @@ class Comparison(Frozen):
 
     a: str
     b: str
+    means: tuple[float, float]
+    """Of each, over the paired tasks."""
     difference: float
     interval: Interval | None
     verdict: Literal["better", "worse", "unclear"]
@@ -68,6 +71,7 @@ def compare(store: Store, a: Experiment, b: Experiment) -> Comparison:
     return Comparison(
         a=a.name,
         b=b.name,
+        means=(fmean(before[key] for key in keys), fmean(after[key] for key in keys)),
         difference=result.difference,
         interval=result.interval,
         verdict="unclear" if partial or reruns or "scorer" in stale else result.verdict,

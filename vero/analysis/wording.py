@@ -21,20 +21,34 @@ def short_commit(result: Versioned) -> str:
     return (result.commit if result.dirty else result.source_commit or result.commit)[:8]
 
 
-def percent(score: float | None) -> str:
-    return UNKNOWN if score is None else f"{100 * score:.1f}%"
+def off_scale(*scores: float | None) -> bool:
+    """Whether any is outside 0 to 1. Figures about such scores are shown as they are, not in hundredths."""
+    return any(score is not None and not 0 <= round(score, 9) <= 1 for score in scores)
 
 
-def points(difference: float | None) -> str:
-    return UNKNOWN if difference is None else f"{100 * difference:+.1f}"
+def figure(value: float | None, *scores: float | None, sign: str = "") -> str:
+    """In the units of the `scores` that it is about."""
+    if value is None:
+        return UNKNOWN
+    if not off_scale(*scores):
+        return f"{100 * value:{sign}.1f}"
+    return f"{value:{sign}.4g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
 
 
-def score_range(interval: Interval | None) -> str:
-    return UNKNOWN if interval is None else f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+def percent(score: float | None, *beside: float | None) -> str:
+    return figure(score, score, *beside) + "%" * (score is not None and not off_scale(score, *beside))
 
 
-def points_range(interval: Interval | None) -> str:
-    return UNKNOWN if interval is None else f"{points(interval[0])} to {points(interval[1])}"
+def points(difference: float | None, *scores: float | None) -> str:
+    return figure(difference, *scores, sign="+")
+
+
+def score_range(interval: Interval | None, *scores: float | None) -> str:
+    return UNKNOWN if interval is None else " to ".join(figure(end, *scores) for end in interval)
+
+
+def points_range(interval: Interval | None, *scores: float | None) -> str:
+    return UNKNOWN if interval is None else " to ".join(points(end, *scores) for end in interval)
 
 
 def count(number: int | None) -> str:

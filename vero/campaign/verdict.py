@@ -64,6 +64,11 @@ class Verdict(Frozen):
     optimizer_cost_usd: float | None
     findings: list[Finding]
 
+    @property
+    def means(self) -> tuple[float | None, float | None]:
+        """The baseline's and the winner's, on test."""
+        return self.baseline.test, self.winner.test if self.winner else None
+
 
 def budget_lines(balances: list[Balance]) -> dict[str, BudgetLine]:
     return {balance.name: BudgetLine(limit=balance.limit, used=balance.used) for balance in balances}

@@ -54,7 +54,9 @@ def _show(result: "Ablation") -> None:
         return
     say(f"The winner of {result.campaign}, {result.winner[:8]}, minus itself without each change", "bold")
     headers = ("where", "kind", "points", "95% interval", "cost a trial", "time a trial", "", "change")
-    print_table(headers, map(_row, result.changes), wrap=("where", "kind", "", "change"))
+    print_table(
+        headers, (_row(row, result.score) for row in result.changes), wrap=("where", "kind", "", "change")
+    )
     for row in result.changes:
         if row.reason:
             say(f"{row.experiment}, without {_where(row)}: {row.reason.splitlines()[-1]}")
@@ -68,16 +70,17 @@ def _where(row: "Contribution") -> str:
     return f"{row.file}:{row.line}" if row.line else row.file
 
 
-def _row(row: "Contribution") -> tuple[str, ...]:
+def _row(row: "Contribution", score: float | None) -> tuple[str, ...]:
     from vero.analysis.wording import UNKNOWN, dollars, points, points_range
 
     cost, verdicts = row.added_cost_usd, {"better": "helps", "worse": "hurts", "unclear": "unclear"}
     outcome = verdicts[row.verdict] if row.verdict else row.status.replace("_", " ")
+    scores = (score, None if score is None or row.contribution is None else score - row.contribution)
     return (
         _where(row),
         ", ".join(row.edits),
-        points(row.contribution),
-        points_range(row.interval),
+        points(row.contribution, *scores),
+        points_range(row.interval, *scores),
         UNKNOWN if cost is None else f"{'-' if cost < 0 else '+'}{dollars(abs(cost))}",
         UNKNOWN if row.added_seconds is None else f"{row.added_seconds:+.2f} s",
         outcome + f"; {row.crashes} trials crash without it" * bool(row.crashes),

@@ -73,6 +73,7 @@ def trajectory(
 
 
 def _gist(step: "TrajectoryStep") -> str:
+    from vero.analysis.wording import percent
     from vero.records.text import clip
     from vero.toolsets.toolbox import render
 
@@ -80,7 +81,7 @@ def _gist(step: "TrajectoryStep") -> str:
         return step.title
     reply, result = step.content.get("reply"), ""
     if isinstance(reply, dict) and isinstance(score := reply.get("score"), float) and "split" in reply:
-        result = f" → {reply['id']}: {score:.1%}"
+        result = f" → {reply['id']}: {percent(score)}"
     elif "error" in step.content:
         result = f" → {clip(str(step.content['error']), 160)}"
     return f"{step.title} {clip(render(step.content['arguments'] or {}), 160)}{result}"

@@ -43,7 +43,7 @@ def _row(entry: Entry) -> tuple[object, ...]:
     return (
         *(entry.rank, entry.experiment, f"{entry.agent} {short_commit(entry)}"),
         f"{entry.model or UNKNOWN} {entry.effort or ''}",
-        *(percent(entry.pass_at_1), percent(entry.standard_error), entry.k),
+        *(percent(entry.pass_at_1), percent(entry.standard_error, entry.pass_at_1), entry.k),
         *(
             percent(entry.pass_at_k),
             percent(entry.pass_hat_k),
@@ -64,7 +64,7 @@ def show_calibration(calibration: Calibration) -> None:
                     task.split,
                     task.systems,
                     percent(task.difficulty),
-                    score_range(task.interval),
+                    score_range(task.interval, task.difficulty),
                 ),
                 _SEPARATES[task.separates],
                 UNKNOWN if task.discrimination is None else f"{task.discrimination:+.2f}",
@@ -82,7 +82,7 @@ def show_calibration(calibration: Calibration) -> None:
 def show_matrix(matrix: Matrix) -> None:
     say(f"{matrix.agent} {short_commit(matrix)} on {matrix.suite}, split {matrix.split}", "bold")
     texts = {
-        (cell.model, cell.effort): f"{percent(cell.score)} ({score_range(cell.interval)})"
+        (cell.model, cell.effort): f"{percent(cell.score)} ({score_range(cell.interval, cell.score)})"
         + "".join(f", stale {name}" for name in cell.stale)
         for cell in matrix.cells
         if cell.score is not None

@@ -10,6 +10,7 @@ from vero.analysis.wording import (
     count,
     dollars,
     duration,
+    off_scale,
     percent,
     points,
     points_range,
@@ -29,6 +30,10 @@ _CAP_FLAGS = {
     "trials": "--max-trials N",
     "seconds": "--max-time T",
 }
+_OFF_SCALE = (
+    "This score is outside 0 to 1, and is shown as it is. Any trial of 1 or more counts as a pass: "
+    "for pass rates and lists of failures, make 1 the scorer's full score."
+)
 _SYNTHETIC = (
     "mock/synthetic is a stand-in for checking the plumbing: these scores say nothing of a real model."
 )
@@ -49,7 +54,11 @@ def show_experiment(summary: Summary) -> None:
     if summary.score is None:
         say(f"score   {UNKNOWN} ({summary.unknown['score']})")
     else:
-        say(f"score   {percent(summary.score)}  (95% interval {score_range(summary.interval)})")
+        say(
+            f"score   {percent(summary.score)}  (95% interval {score_range(summary.interval, summary.score)})"
+        )
+    if off_scale(summary.score):
+        say(_OFF_SCALE, "yellow")
     if summary.pass_hat_k:
         say(f"pass^k  {', '.join(f'k={k} {percent(rate)}' for k, rate in summary.pass_hat_k.items())}")
     _show_metrics(summary)
@@ -127,7 +136,7 @@ def show_experiments(summaries: list[Summary]) -> None:
                 *(s.id, s.agent, _commit(s), s.suite, f"rerun of {s.parent}" if s.parent else s.split),
                 "sealed" if s.sealed and s.score is None else percent(s.score) + " (synthetic)" * s.synthetic,
                 *(
-                    score_range(s.interval),
+                    score_range(s.interval, s.score),
                     f"{count(s.trials.scored)}/{s.trials.total}",
                     dollars(s.cost_usd),
                     s.status,
@@ -173,8 +182,8 @@ def show_campaigns(verdicts: list[Verdict]) -> None:
                 v.suite,
                 v.optimizer,
                 len(v.commits),
-                points(v.lift),
-                points_range(v.interval),
+                points(v.lift, *v.means),
+                points_range(v.interval, *v.means),
                 v.verdict or v.state,
             )
             for v in verdicts
@@ -185,8 +194,8 @@ def show_campaigns(verdicts: list[Verdict]) -> None:
 
 def show_comparison(comparison: Comparison) -> None:
     say(
-        f"{comparison.b} minus {comparison.a}: {points(comparison.difference)} points "
-        f"(95% interval {points_range(comparison.interval)}) on {comparison.paired} paired tasks"
+        f"{comparison.b} minus {comparison.a}: {points(comparison.difference, *comparison.means)} points "
+        f"(95% interval {points_range(comparison.interval, *comparison.means)}) on {comparison.paired} paired tasks"
     )
     say(f"Verdict: {comparison.verdict}", _STYLES[comparison.verdict])
     for name, ids in (("Fixed", comparison.fixed), ("Broken", comparison.broken)):
@@ -248,13 +257,14 @@ def _cell(row: CommitScores, split: str) -> str:
 
 def _show_lift(verdict: Verdict) -> None:
     assert verdict.verdict and verdict.winner
+    means = verdict.means
     say(f"Verdict: {verdict.verdict}", _STYLES[verdict.verdict])
     if verdict.winner == verdict.baseline:
         say(f"The baseline stays. It scores {percent(verdict.baseline.test)} on {verdict.paired} test tasks.")
     else:
         say(
-            f"On {verdict.paired} test tasks, {percent(verdict.baseline.test)} became {percent(verdict.winner.test)}: "
-            f"{points(verdict.lift)} points (95% interval {points_range(verdict.interval)})."
+            f"On {verdict.paired} test tasks, {percent(means[0], *means)} became {percent(means[1], *means)}: "
+            f"{points(verdict.lift, *means)} points (95% interval {points_range(verdict.interval, *means)})."
         )
     if not verdict.isolated:
         outside = (

@@ -121,7 +121,7 @@ def _experiment_row(s: Summary) -> tuple[object, ...]:
     score = "sealed" if s.sealed and s.score is None else percent(s.score)
     status = s.reason if s.status == "incomplete" else s.status
     about = (s.suite, s.split, s.agent, s.campaign)
-    return (s.id, status, progress, score, *about, score_range(s.interval), dollars(s.cost_usd))
+    return (s.id, status, progress, score, *about, score_range(s.interval, s.score), dollars(s.cost_usd))
 
 
 class Trials(_Table):

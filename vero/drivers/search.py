@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+from vero.analysis.wording import percent
 from vero.drivers.protocol import Assignment, Optimizer
 from vero.drivers.search_moves import Climb, Example, Examples, Room
 from vero.engine.plan import Plan
@@ -75,7 +76,7 @@ class _Run:
             self._write(proposal.examples)
             validation = await self._evaluate("validation", proposal.message)
             score = validation["score"]
-            shown = "stopped early" if score is None else f"{score:.1%}"
+            shown = "stopped early" if score is None else percent(score)
             self._assignment.progress.say(f"{proposal.message}. Validation: {shown}.")
             best = climb.observe(proposal.examples, -1 if score is None else score)
             # New failures are worth an evaluation only if another is left to use them.

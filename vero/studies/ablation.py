@@ -55,6 +55,8 @@ class Contribution(Frozen):
 class Ablation(Frozen):
     campaign: str
     winner: str
+    score: float | None
+    """The winner's, on test."""
     trials: int
     """For each change."""
     synthetic: bool
@@ -99,6 +101,7 @@ async def ablate(
     return Ablation(
         campaign=campaign.name,
         winner=winner.commit,
+        score=winner.tally.score if winner.tally else None,
         trials=winner.total,
         synthetic=campaign.settings.model == SYNTHETIC,
         cost_usd=_spent(store, campaign),

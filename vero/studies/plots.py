@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from html import escape
 
+from vero.analysis.wording import off_scale
 from vero.records.text import printable
 from vero.studies.records import Group, StudyResults
-from vero.studies.tables import varying
+from vero.studies.tables import scores_of, varying
 
 _WIDTH, _INK = 440, "#7b8494"
 _COLOURS = ("#3b82f6", "#e07b1a", "#16a36b", "#c14fc9", "#d9484f", "#1aa3b8", "#8f7a22", "#7c6cf0")
@@ -37,13 +38,14 @@ def plots_of(study: StudyResults) -> dict[str, str]:
 
 
 def _means(title: str, groups: list[Group], axes: list[str]) -> str:
-    ticks, bottom = _ticks(groups), 34 + 40 * len(groups)
+    unit, ticks, bottom = _unit(groups), _ticks(groups), 34 + 40 * len(groups)
 
     def x(value: float) -> float:
-        return 24 + (_WIDTH - 48) * (100 * value - ticks[0]) / (ticks[-1] - ticks[0])
+        return 24 + (_WIDTH - 48) * (unit * value - ticks[0]) / (ticks[-1] - ticks[0])
 
     marks = [
-        _rule(x(t / 100), 30, x(t / 100), bottom, t == 0) + _text(x(t / 100), bottom + 16, f"{t:g}", "middle")
+        _rule(x(t / unit), 30, x(t / unit), bottom, t == 0)
+        + _text(x(t / unit), bottom + 16, f"{t:g}", "middle")
         for t in ticks
     ]
     colours = _colours(groups)
@@ -65,17 +67,17 @@ def _means(title: str, groups: list[Group], axes: list[str]) -> str:
 
 def _against_budget(title: str, groups: list[Group]) -> str:
     """Budgets are evenly spaced, in rising order."""
-    ticks, colours = _ticks(groups), _colours(groups)
+    unit, ticks, colours = _unit(groups), _ticks(groups), _colours(groups)
     budgets = sorted(
         {group.place.budget or "" for group in groups}, key=lambda name: (float(name.split()[0]), name)
     )
     step = (_WIDTH - 60) / len(budgets)
 
     def y(value: float) -> float:
-        return 210 - 170 * (100 * value - ticks[0]) / (ticks[-1] - ticks[0])
+        return 210 - 170 * (unit * value - ticks[0]) / (ticks[-1] - ticks[0])
 
     marks = [
-        _rule(44, y(t / 100), _WIDTH - 16, y(t / 100), t == 0) + _text(38, y(t / 100) + 4, f"{t:g}", "end")
+        _rule(44, y(t / unit), _WIDTH - 16, y(t / unit), t == 0) + _text(38, y(t / unit) + 4, f"{t:g}", "end")
         for t in ticks
     ]
     marks += [_text(44 + step * (index + 0.5), 228, name, "middle") for index, name in enumerate(budgets)]
@@ -109,9 +111,14 @@ def _colours(groups: list[Group]) -> dict[str, str]:
     return {method: _COLOURS[index % len(_COLOURS)] for index, method in enumerate(methods)}
 
 
+def _unit(groups: list[Group]) -> int:
+    """The points in a score of 1."""
+    return 1 if off_scale(*scores_of(groups)) else 100
+
+
 def _ticks(groups: list[Group]) -> list[float]:
     """Round numbers of points that cover zero and every interval."""
-    ends = [0, 1, *(100 * value for group in groups for value in _span(group))]
+    ends = [0, 1, *(_unit(groups) * value for group in groups for value in _span(group))]
     rough = (max(ends) - min(ends)) / 6
     step = next(size for m in (1, 2, 5, 10) if (size := m * 10 ** math.floor(math.log10(rough))) >= rough)
     return [index * step for index in range(math.floor(min(ends) / step), math.ceil(max(ends) / step) + 1)]

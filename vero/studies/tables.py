@@ -5,9 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vero.analysis.statistics import Interval
-from vero.analysis.wording import UNKNOWN, dollars, duration, percent, points, points_range, score_range
+from vero.analysis.wording import (
+    UNKNOWN,
+    dollars,
+    duration,
+    figure,
+    percent,
+    points,
+    points_range,
+    score_range,
+)
 from vero.studies.grid import Place
 from vero.studies.records import CellResult, Group, StudyResults, TransferResult
+
+_Scores = Sequence[float | None]
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,7 @@ def tables_of(study: StudyResults) -> list[Table]:
                 {
                     "Optimizer": Entry(row.method),
                     "Budget": Entry(row.budget or ""),
-                    "Mean lift": _lift(row.mean, row.interval),
+                    "Mean lift": _lift(row.mean, row.interval, scores_of(study.groups)),
                 }
                 for row in study.overall
             ],
@@ -107,12 +118,20 @@ def flat_rows(study: StudyResults) -> list[dict[str, object]]:
     return [columns | row for row in rows]
 
 
-def _lift(value: float | None, interval: Interval | None, style: str | None = None) -> Entry:
-    return Entry(points(value), points_range(interval) if interval else "", style or "")
+def scores_of(results: Sequence[Group | CellResult | TransferResult]) -> _Scores:
+    """What decides the units of their figures."""
+    return [score for result in results for score in (result.baseline, result.score)]
 
 
-def _score(value: float | None, interval: Interval | None, style: str | None = None) -> Entry:
-    return Entry(percent(value), score_range(interval) if interval else "", style or "")
+def _lift(value: float | None, interval: Interval | None, scores: _Scores, style: str | None = None) -> Entry:
+    return Entry(points(value, *scores), points_range(interval, *scores) if interval else "", style or "")
+
+
+def _score(
+    value: float | None, interval: Interval | None, scores: _Scores, style: str | None = None
+) -> Entry:
+    small = score_range(interval, value, *scores) if interval else ""
+    return Entry(percent(value, *scores), small, style or "")
 
 
 def _link(name: str | None) -> Entry:
@@ -131,15 +150,15 @@ def _costs(row: Group | CellResult, known: bool) -> dict[str, Entry]:
 
 
 def _group(group: Group, lifts: bool) -> dict[str, Entry]:
-    figure = _lift if lifts else _score
+    entry, scores = _lift if lifts else _score, scores_of([group])
     notes = [f"{group.failed} failed"] * bool(group.failed) + [f"{group.distinct} distinct"] * (
         group.distinct < group.finished
     )
     return {
-        "Mean": figure(group.mean, group.interval, group.verdict),
-        "Best": figure(group.best, group.best_interval),
-        **({"Baseline": Entry(percent(group.baseline))} if lifts else {}),
-        "SD": Entry(UNKNOWN if group.variance is None else f"{100 * math.sqrt(group.variance):.1f}"),
+        "Mean": entry(group.mean, group.interval, scores, group.verdict),
+        "Best": entry(group.best, group.best_interval, scores),
+        **({"Baseline": Entry(percent(group.baseline, *scores))} if lifts else {}),
+        "SD": Entry(UNKNOWN if group.variance is None else figure(math.sqrt(group.variance), *scores)),
         "Repeats": Entry(f"{group.finished} of {group.repeats}", ", ".join(notes)),
         **_costs(group, bool(group.finished)),
     }
@@ -151,7 +170,7 @@ def _transfer(row: TransferResult) -> dict[str, Entry]:
     return {
         "Moved to": Entry(row.suite, row.model or ""),
         "Baseline": Entry(percent(row.baseline)),
-        "Lift": _lift(row.lift, row.interval, row.verdict),
+        "Lift": _lift(row.lift, row.interval, scores_of([row]), row.verdict),
         "Verdict": Entry(outcome, row.reason or "", link=link),
     }
 
@@ -166,9 +185,9 @@ def _cell(cell: CellResult, lifts: bool) -> dict[str, Entry]:
     return {
         "Repeat": Entry(str(cell.repeat)),
         **(
-            {"Lift": _lift(cell.lift, cell.interval)}
+            {"Lift": _lift(cell.lift, cell.interval, scores_of([cell]))}
             if lifts
-            else {"Score": _score(cell.score, cell.interval)}
+            else {"Score": _score(cell.score, cell.interval, ())}
         ),
         **_costs(cell, cell.status == "complete"),
         "Status": Entry(cell.status, note, "worse" if cell.status == "failed" else ""),
