@@ -102,7 +102,7 @@ class BubblewrapBox(HostBox):
         spec, own, warmth = self.spec, tuple(self.files.own), command.warmth
         assert warmth
         nested = any(is_within(mount.target, inside) for mount in self._outside for inside in own)
-        nested |= not all((self.files.root / inside[1:]).is_dir() for inside in own)
+        nested |= not all(os.access(f"{self.files.root}{inside}/", os.F_OK) for inside in own)
         if nested or command.cwd not in own or any(map(_STEERS_PYTHON.match, command.env)):
             return None
         sight = (spec.hidden, spec.network, self._uses_tls(command))

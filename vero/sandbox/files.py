@@ -1,6 +1,8 @@
 """A box's files as a folder of the host. Paths are walked by descriptor, so no link is ever followed."""
 
 import contextlib
+import functools
+import itertools
 import os
 import posixpath
 import stat
@@ -40,7 +42,16 @@ class BoxFiles:
                 self.put(mount.source, mount.target)
         for inside in (WORKSPACE, "/tmp", HOME, "/dev/shm"):
             if self._claim(inside):
-                self.make_folder(inside)
+                for folder in _way_to(inside):
+                    _make_folder(None, f"{self.root}{folder}", self._user)
+
+    def remove(self) -> None:
+        for inside in self.own:
+            # Most are still empty, and this is many times quicker than a walk.
+            with contextlib.suppress(OSError):
+                for folder in reversed(_way_to(inside)):
+                    os.rmdir(f"{self.root}{folder}")
+        remove_tree(self.root)
 
     def make_folder(self, inside: str) -> None:
         with self._folder(self.root, _names(inside), make=True):
@@ -121,6 +132,12 @@ class BoxFiles:
 
 def _names(inside: str) -> list[str]:
     return posixpath.normpath("/" + inside.lstrip("/")).split("/")[1:]
+
+
+@functools.lru_cache(maxsize=64)
+def _way_to(inside: str) -> tuple[str, ...]:
+    """From the outermost folder in. On the way to one of `own` there is no link, since no command can write there."""
+    return tuple(itertools.accumulate(f"/{name}" for name in _names(inside)))
 
 
 def _make_folder(parent: int | None, name: str, user: int | None) -> None:

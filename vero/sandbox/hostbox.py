@@ -20,7 +20,7 @@ from vero.sandbox.execution import Execution
 from vero.sandbox.files import BoxFiles
 from vero.sandbox.inside.wire import pack_order
 from vero.sandbox.protocol import HOME, BoxSpec, Command, Mount, Outcome, Runtime
-from vero.sandbox.scratch import FEW_FILES, Scratch, remove_tree
+from vero.sandbox.scratch import FEW_FILES, Scratch
 
 PYTHON = os.path.realpath(sys.executable)
 """The interpreter beneath vero's own environment."""
@@ -79,7 +79,7 @@ class HostBox(ABC):
                 yield
         finally:
             # Even a small folder can wait on the disk for milliseconds, which would stall every other trial.
-            await asyncio.to_thread(remove_tree, self.files.root)
+            await asyncio.to_thread(self.files.remove)
 
     async def run(self, command: Command) -> Outcome:
         with blamed_on_sandbox("start a command"), self._execution(command) as execution:

@@ -1,6 +1,7 @@
 """Reads an agent's source for what may be imported before it starts, and for reasons not to."""
 
 import ast
+import functools
 import re
 import shlex
 from pathlib import Path
@@ -25,6 +26,7 @@ _SETS_VARIABLES = re.compile(r"environ(\[[^\n]*\]\s*=[^=]|\.(setdefault|update|p
 _SHELL_SYNTAX = re.compile(r"[$`|&;<>*?~(){}\[\]#!\\\n]")
 
 
+@functools.lru_cache(maxsize=16)
 def python_arguments(script: str) -> tuple[list[str], str | None] | None:
     """The words of `python FILE …` or `python -m MODULE …`, and the file. None for any other command."""
     try:

@@ -7,16 +7,15 @@ descriptors: a trial's order is read after the fork, so no trial is ever in the 
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import gc
 import os
 import select
 import sys
 
-from . import keeper, kernel
+from . import heap, keeper, kernel
 from .leaving import Leaving
 from .preload import Preloaded, Unsafe
 from .supervisor import confine, notice_deaths, run_shell, set_apart, shell_status
-from .wire import STARTED, WARM, Order, read_order, receive_descriptors
+from .wire import STARTED, WARM, Order, pack_order, read_order, receive_descriptors
 
 _CONTROL = 3
 """The server's socket to vero, and in a fork its line to the keeper."""
@@ -51,10 +50,13 @@ def serve(loaded_cold: frozenset[str]) -> None:
         del sys.modules[name]
     leaving.keep_all_but(loaded_cold)
     sys.stdout.flush()
-    gc.freeze()
+    # Freeing these in a fork would write to the page of everything that they hold.
+    kernel.keep_forever((plan, preloaded, loaded_cold, globals(), sys.modules["sitecustomize"]))
+    heap.settle()
+    os.write(requests, pack_order(names=frozenset(preloaded.names), variables=preloaded.variables))
     os.write(_CONTROL, STARTED)
     _enter_box(*_fork_on_request(requests, keeper_id))
-    leaving.runs_a_file = _start_trial(preloaded).file is not None
+    leaving.runs_a_file = _start_trial().file is not None
 
 
 def _start_keeper() -> tuple[int, int]:
@@ -131,26 +133,24 @@ def _enter_box(descriptors: list[int], highest: int) -> None:
     kernel.forbid_user_namespaces()
 
 
-def _start_trial(preloaded: Preloaded) -> Order:
+def _start_trial() -> Order:
     order = read_order(_CONTROL)
     os.chdir(order.cwd)
-    script_folder = os.path.dirname(os.path.realpath(order.file)) if order.file else order.cwd
-    warm = preloaded.suits(script_folder, order.env)
     set_apart(order)
     confine(order)
-    os.write(_CONTROL, WARM if warm else STARTED)
-    if not os.read(_CONTROL, 1):
+    os.write(_CONTROL, STARTED)
+    if not (how := os.read(_CONTROL, 1)):
         os._exit(1)
     os.close(_CONTROL)
-    if not warm:
+    if how != WARM:
         run_shell(order)
     # The first one is frozen, so the collector would never finalize what the script leaves in it.
     main_module = type(sys)("__main__")
     vars(main_module).update(vars(sys.modules["__main__"]))
     sys.modules["__main__"] = main_module
-    os.environ.clear()
     try:
-        os.environ.update(order.env, PWD=order.cwd)
+        for name, value in {**order.env, "PWD": order.cwd}.items():
+            os.environ[name] = value
     except ValueError:
         run_shell(order)
     return order

@@ -13,6 +13,7 @@ import sys
 import time
 
 from . import kernel
+from .preload import suits
 from .supervisor import announce_start, watch
 from .usage import Usage
 from .wire import BOXES, STARTED, WARM, Order, pack_order, read_order, receive_descriptors, send_descriptors
@@ -27,19 +28,20 @@ def main(channel: int, server: int) -> None:
     # Each box's first process inherits these. It runs no handler, and the kernel collects the box's orphans.
     _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    preloaded = read_order(server)
     while descriptors := receive_descriptors(channel):
         control = descriptors.pop()
-        _thread.start_new_thread(_keep, (server, control, descriptors))
+        _thread.start_new_thread(_keep, (server, preloaded, control, descriptors))
 
 
-def _keep(server: int, control: int, streams: list[int]) -> None:
+def _keep(server: int, preloaded: Order, control: int, streams: list[int]) -> None:
     """Closing `control` with no report tells vero that the box never started, or is lost."""
     try:
         order = read_order(control)
         _make_box(order)
         first_process = kernel.Sleeper()
         try:
-            report = _run(server, control, streams, order)
+            report = _run(server, preloaded, control, streams, order)
         finally:
             first_process.end()
         os.write(control, report)
@@ -63,18 +65,19 @@ def _make_box(order: Order) -> None:
         probe.close()
 
 
-def _run(server: int, control: int, streams: list[int], order: Order) -> bytes:
-    """On `line` the fork says how it will start and waits for leave, and later the server says how it ended."""
+def _run(server: int, preloaded: Order, control: int, streams: list[int], order: Order) -> bytes:
+    """On `line` the fork says that it is ready and is told how to start. Later the server says how it ended."""
     line, far_end = _socket.socketpair()
     try:
         streams.append(far_end.detach())
         _ask_for_fork(server, streams, order)
         line.sendall(pack_order(**vars(order)))
-        if (how := line.recv(1)) not in (STARTED, WARM):
+        if line.recv(1) != STARTED:
             raise EOFError
+        how = WARM if suits(order, preloaded.names, preloaded.variables) else STARTED
         announce_start(control, how, order)
         began = time.monotonic()
-        line.send(STARTED)
+        line.send(how)
         return watch(control, line.fileno(), lambda: _status(line), Usage(order), began)
     finally:
         line.close()

@@ -5,6 +5,8 @@ import os
 import sys
 import time
 
+from .wire import Order
+
 _LAZY_PARTS = {
     "socket": ["encodings.idna"],
     "runpy": ["pkgutil"],
@@ -49,15 +51,6 @@ class Preloaded:
         """A module of the agent's with one of these names would have been imported in its place."""
         self.names -= {__package__, "sitecustomize", *sys.builtin_module_names}
 
-    def suits(self, folder: str, env: dict[str, str]) -> bool:
-        """Whether a script in `folder` would have imported just this, with these variables."""
-        try:
-            beside = {name.partition(".")[0] for name in os.listdir(folder) if _is_module(folder, name)}
-        except OSError:
-            return False
-        same_variables = all(env.get(name) == value for name, value in self.variables.items())
-        return same_variables and beside.isdisjoint(self.names)
-
     def _import(self, modules: list[str]) -> None:
         environment = type(os.environ)
         read = environment.__getitem__
@@ -77,6 +70,18 @@ class Preloaded:
                 _try_import(name)
         finally:
             environment.__getitem__ = read  # type: ignore[method-assign]
+
+
+def suits(order: Order, names: frozenset[str], variables: dict[str, str | None]) -> bool:
+    """Whether a cold start would have imported just what `Preloaded` did. For one who sees the box's files."""
+    folder = (
+        os.path.dirname(os.path.realpath(os.path.join(order.cwd, order.file))) if order.file else order.cwd
+    )
+    try:
+        beside = {name.partition(".")[0] for name in os.listdir(folder) if _is_module(folder, name)}
+    except OSError:
+        return False
+    return beside.isdisjoint(names) and all(order.env.get(name) == value for name, value in variables.items())
 
 
 def _try_import(name: str) -> None:

@@ -1,12 +1,14 @@
-"""Makes calls with each HTTP client to a stand-in on loopback, so that it loads its lazy parts."""
+"""Makes calls with each HTTP client to a stand-in on loopback, so that it loads its lazy parts.
 
+It does without `threading` and `typing`: every fork would pay for them, whether or not the agent uses them.
+"""
+
+import _thread
 import contextlib
 import json
 import socket
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 _ROUNDS = 10
 """Python specialises a function's code after about as many calls, which every fork would else begin anew."""
@@ -32,20 +34,20 @@ def rehearse(names: frozenset[str]) -> None:
             call({"base_url": url, "api_key": "none", "max_retries": 0, "timeout": 30})
 
 
-def _calls(names: frozenset[str]) -> Iterator[Callable[[dict[str, Any]], None]]:
-    def chat(options: dict[str, Any]) -> None:
+def _calls(names: frozenset[str]) -> Iterator[Callable[[dict[str, object]], None]]:
+    def chat(options: dict[str, object]) -> None:
         with sys.modules["openai"].OpenAI(**options) as client:
             client.chat.completions.create(model="a", messages=_MESSAGES)
 
-    def responses(options: dict[str, Any]) -> None:
+    def responses(options: dict[str, object]) -> None:
         with sys.modules["openai"].OpenAI(**options) as client:
             client.responses.create(model="a", input="a")
 
-    def messages(options: dict[str, Any]) -> None:
+    def messages(options: dict[str, object]) -> None:
         with sys.modules["anthropic"].Anthropic(**options) as client:
             client.messages.create(model="a", max_tokens=1, messages=_MESSAGES[1:])
 
-    def plain(options: dict[str, Any]) -> None:
+    def plain(options: dict[str, object]) -> None:
         library = sys.modules["urllib.request"]
         request = library.Request(options["base_url"], json.dumps(_MESSAGES).encode(), {"Accept": "*/*"})
         with library.build_opener().open(request, timeout=options["timeout"]) as reply:
@@ -64,16 +66,17 @@ def _calls(names: frozenset[str]) -> Iterator[Callable[[dict[str, Any]], None]]:
 @contextlib.contextmanager
 def _stand_in() -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as server:
-        thread = threading.Thread(target=_answer, args=[server], name="stand-in")
-        thread.start()
+        answering = _thread.allocate_lock()
+        answering.acquire()
+        _thread.start_new_thread(_answer, (server, answering))
         try:
             yield f"http://127.0.0.1:{server.getsockname()[1]}"
         finally:
             server.shutdown(socket.SHUT_RDWR)
-            thread.join()
+            answering.acquire()
 
 
-def _answer(server: socket.socket) -> None:
+def _answer(server: socket.socket, answering: _thread.LockType) -> None:
     body = json.dumps(_REPLY)
     head = f"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {len(body)}"
     with contextlib.suppress(OSError), server.accept()[0] as connection:
@@ -82,3 +85,4 @@ def _answer(server: socket.socket) -> None:
         connection.sendall(f"{head}\r\nconnection: close\r\n\r\n{body}".encode())
         while connection.recv(1 << 16):
             pass
+    answering.release()

@@ -20,7 +20,8 @@ def _text(path: str) -> bytes:
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return b""
     try:
-        return os.read(file, 1 << 20)
+        # A long list comes a page at a time.
+        return b"".join(iter(lambda: os.read(file, _PAGE), b""))
     except ProcessLookupError:
         return b""
     finally:

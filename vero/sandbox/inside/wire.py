@@ -40,6 +40,10 @@ class Order:
     own_modules: frozenset[str]
     own_variables: frozenset[str]
 
+    # What a fork server has preloaded, for its keeper.
+    names: frozenset[str]
+    variables: dict[str, str | None]
+
     def __init__(self, fields: dict[str, object]) -> None:
         self.__dict__.update(fields)
 
@@ -53,7 +57,8 @@ def read_order(control: int) -> Order:
 
 
 def pack_order(**fields: object) -> bytes:
-    data = marshal.dumps(fields)
+    # This version interns no string, which in a fork would copy pages of the table of them.
+    data = marshal.dumps(fields, 2)
     return len(data).to_bytes(_INT, "big") + data
 
 

@@ -4,10 +4,12 @@ import os
 import sys
 
 
-def _serve() -> None:
+def _serve() -> bool:
+    """Returns in each fork, with whether the system has a module of this name too."""
     loaded_cold = frozenset(sys.modules)
     hook = os.environ.pop("PYTHONPATH")
     sys.path.remove(hook)
+    has_another = any(finder.find_spec(__name__, None) for finder in sys.meta_path)
     sys.path.insert(0, os.path.dirname(os.path.dirname(hook)))
     try:
         server = __import__("inside.forkserver").forkserver
@@ -17,9 +19,11 @@ def _serve() -> None:
         # Python would report it and go on to run the agent, outside any box of its own.
         os.write(2, f"{type(error).__name__}: {error}\n".encode())
         os._exit(1)
+    return has_another
 
 
-_serve()
+if not _serve():
+    # Python expects this error.
+    raise ModuleNotFoundError(name=__name__)
 del sys.modules[__name__]
-# The system's own, if it has one. If not, Python expects the error.
 __import__(__name__)
