@@ -15,7 +15,7 @@ from vero.engine.plan import make_plan
 from vero.engine.runner import run_experiment
 from vero.records.errors import Refusal
 from vero.records.progress import SILENT
-from vero.store.tables import RACED, Trial
+from vero.store.tables import RACED
 
 TRIALS = {"limits": [{"resource": "trials", "amount": 400}]}
 
@@ -77,7 +77,7 @@ class Track:
             for task in (self.tasks[place] for place in places):
                 key = {"experiment_id": self.experiment.id, "split": task.split, "task_id": task.id}
                 self.store.trials.record(
-                    Trial(**key, attempt=attempt, task_digest=task.digest, score=score, artifact="", run="")
+                    dict(**key, attempt=attempt, task_digest=task.digest, score=score, artifact="", run="")
                 )
         return self.race.lost(self.tasks) is not None
 

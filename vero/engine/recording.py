@@ -9,7 +9,8 @@ from vero.records.tally import Outcome, Tally
 from vero.records.text import clip
 from vero.records.trial import Output, TrialRecord, TrialRequest, TrialResult
 from vero.store.store import Store
-from vero.store.tables import Experiment, Trial
+from vero.store.tables import Experiment
+from vero.store.trials import KEY
 
 ROW_CHARACTERS = 10_000
 """Of an answer or of feedback in the database; the trial's artifact has all of it."""
@@ -18,43 +19,40 @@ ROW_CHARACTERS = 10_000
 def record_trial(
     store: Store, experiment: Experiment, request: TrialRequest, result: TrialResult, run: str, capped: bool
 ) -> None:
-    trial = trial_row(store, experiment, request, result, run, capped)
-    if request.output:
-        # Only the verifier ran this time: the agent's calls and its cap are those of the earlier try.
-        key = trial.model_dump(include={"experiment_id", "split", "task_id", "attempt"})
-        if earlier := store.trials.one(**key):
-            trial.run, trial.capped = earlier.run, earlier.capped
+    trial = trial_values(store, experiment, request, result, run, capped)
+    # If only the verifier ran this time, the agent's calls and its cap are those of the earlier try.
+    if request.output and (earlier := store.trials.one(**{name: trial[name] for name in KEY})):
+        trial.update(run=earlier.run, capped=earlier.capped)
     if result.output:
         note(store, experiment, seen_in(request.task, result.output.facts))
     store.trials.record(trial)
 
 
-def trial_row(
+def trial_values(
     store: Store, experiment: Experiment, request: TrialRequest, result: TrialResult, run: str, capped: bool
-) -> Trial:
-    """Stores the artifact, and gives the row that would record it."""
+) -> dict[str, Any]:
+    """Stores the artifact, and gives the columns of the row that would record it."""
     task, output, grade = request.task, result.output, result.grade
-    return Trial(
-        experiment_id=experiment.id,
-        split=task.split,
-        task_id=task.id,
-        attempt=request.attempt,
-        task_digest=task.digest,
-        score=grade.score if grade else None,
-        fault=result.fault,
-        answer=_short(store, output.answer) if output else None,
-        feedback=_short(store, _feedback(result)),
-        seconds=output.seconds if output else None,
-        capped=capped,
-        start=str(output.facts["start"]) if output and "start" in output.facts else None,
-        contaminated=task.contaminated,
-        tampered=bool(output and output.facts.get("tampering")),
-        metrics=store.artifacts.clean(grade.model_dump()["metrics"]) if grade else {},
-        artifact=store.artifacts.put(
-            TrialRecord(instruction=task.instruction, targets=task.targets, result=result)
-        ),
-        run=run,
-    )
+    record = TrialRecord(instruction=task.instruction, targets=task.targets, result=result)
+    return {
+        "experiment_id": experiment.id,
+        "split": task.split,
+        "task_id": task.id,
+        "attempt": request.attempt,
+        "task_digest": task.digest,
+        "score": grade.score if grade else None,
+        "fault": result.fault,
+        "answer": _short(store, output.answer) if output else None,
+        "feedback": _short(store, _feedback(result)),
+        "seconds": output.seconds if output else None,
+        "capped": capped,
+        "start": str(output.facts["start"]) if output and "start" in output.facts else None,
+        "contaminated": task.contaminated,
+        "tampered": bool(output and output.facts.get("tampering")),
+        "metrics": store.artifacts.clean(grade.model_dump()["metrics"]) if grade else {},
+        "artifact": store.artifacts.put(record),
+        "run": run,
+    }
 
 
 def completion(store: Store, experiment: Experiment) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from vero.engine.executor import open_executor
 from vero.engine.inputs import Stale, inputs_of, tasks_of
 from vero.engine.lease import hold
 from vero.engine.plan import bundle_of, check_judge, needs_of
-from vero.engine.recording import completion, stored_output, trial_row
+from vero.engine.recording import completion, stored_output, trial_values
 from vero.engine.runner import concurrency, exit_code, grant_for, hidden_paths
 from vero.gateway.gateway import Gateway
 from vero.gateway.models import canonical
@@ -139,7 +139,8 @@ class _Regrade:
                     )
                     error.exit_code = exit_code(result.fault)
                     raise error
-                grades.append((old, trial_row(store, experiment, request, result, old.run, old.capped)))
+                values = trial_values(store, experiment, request, result, old.run, old.capped)
+                grades.append((old, Trial(**values)))
                 self.progress.count(label, len(grades), len(work))
 
         async with Gateway(store) as gateway, open_executor(settings.executor) as executor:

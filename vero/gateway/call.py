@@ -93,7 +93,7 @@ class ModelCall:
     async def _replay(self, recorded: Call, reply: Json) -> Json:
         copied = ("status", "input_tokens", "output_tokens", "cost_usd", "estimated", "effort_applied")
         columns = {name: getattr(recorded, name) for name in (*copied, "seconds", "artifact")}
-        self._books.store.calls.add(Call(**self._labels, **columns, reused=True))
+        self._books.store.calls.insert({**self._labels, **columns, "reused": True})
         await self._books.clock.replay(recorded.seconds or 0.0)
         return reply
 
@@ -112,7 +112,7 @@ class ModelCall:
 
     async def _pay_for(self, request: Json, wanted: Demand) -> tuple[Json, int]:
         """The reply, and the limit at which vero cut it short if it must be asked for again."""
-        tab = Tab(self._books, Quote(wanted, tariff(self._model)), Call(**self._labels))
+        tab = Tab(self._books, Quote(wanted, tariff(self._model)), self._labels)
         await tab.open()
         limit = tab.output or wanted.most_output
         lowered = limit < wanted.most_output

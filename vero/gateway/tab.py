@@ -1,5 +1,7 @@
 """The books of one paid request: its reservations and its row, from before it is sent until after."""
 
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,34 +26,41 @@ class Books:
 
 
 class Tab:
-    def __init__(self, books: Books, quote: Quote, row: Call) -> None:
+    def __init__(self, books: Books, quote: Quote, labels: Mapping[str, Any]) -> None:
         self.output: int | None = None
         """The limit on output that the caps call for; None if no cap applies."""
         self.trial_bound = False
         """The grant's own cap is what set that limit."""
-        self._books, self._quote, self._row = books, quote, row
+        self._books, self._quote, self._labels = books, quote, labels
+        self._row_id = 0
         self._held: float | None = None
         self._reserved: Amounts = {}
 
     async def open(self) -> None:
         """Stores the row with an estimate of its cost, which stands if vero dies before `close`."""
-        books, quote, row = self._books, self._quote, self._row
-        row.input_tokens, row.estimated = quote.demand.likely_input, True
-        row.cost_usd = quote.tariff.cost(Usage(quote.demand.likely_input)) if quote.tariff else None
-        row.room_usd = quote.amounts(quote.demand.fewest_output).get("dollars")
+        books, quote = self._books, self._quote
+        row = {
+            **self._labels,
+            "input_tokens": quote.demand.likely_input,
+            "cost_usd": quote.tariff.cost(Usage(quote.demand.likely_input)) if quote.tariff else None,
+            "room_usd": quote.amounts(quote.demand.fewest_output).get("dollars"),
+            "estimated": True,
+        }
         if books.allowance.limit is not None and not (quote.tariff and quote.tariff.free):
             if not quote.tariff:
-                raise no_price(row.model)
+                raise no_price(row["model"])
             self.output, self._held = await books.allowance.reserve(quote)
             self.trial_bound = self.output < quote.demand.output
             quote = replace(quote, demand=replace(quote.demand, output=self.output))
         try:
             if books.meter.caps(books.payer, quote.tariff):
+                call = Call(**row)
                 with books.clock.waiting():
-                    self.output, self._reserved = await books.meter.reserve(books.payer, quote, row)
+                    self.output, self._reserved = await books.meter.reserve(books.payer, quote, call)
+                self._row_id = call.id
                 self.trial_bound &= self.output == quote.demand.output
             else:
-                books.store.calls.add(row)
+                self._row_id = books.store.calls.insert(row)
         except BaseException:
             self._release(0.0)
             raise
@@ -66,12 +75,12 @@ class Tab:
         self._release(dollars)
         reserved = self._reserved
         try:
-            with books.store.transaction(alone=False):
+            with books.store.transaction(alone=False) if reserved else nullcontext():
                 if reserved:
                     used = {"dollars": dollars, "tokens": charged.input + charged.output}
                     books.meter.settle(books.payer, reserved, used)
                 books.store.calls.update(
-                    self._row.id,
+                    self._row_id,
                     input_tokens=usage.input,
                     output_tokens=usage.output,
                     cost_usd=cost,

@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -34,10 +34,10 @@ class Database:
             url, connect_args=options, max_overflow=-1, hide_parameters=True, pool_pre_ping=not self.sqlite
         )
         event.listen(self.engine, "connect", _configure_sqlite if self.sqlite else _configure_postgres)
-        self._writer: ContextVar[Session | None] = ContextVar("writer", default=None)
+        self._writer: ContextVar[Connection | None] = ContextVar("writer", default=None)
 
     @contextmanager
-    def transaction(self, alone: bool = False) -> Iterator[Session]:
+    def transaction(self, alone: bool = False) -> Iterator[Connection]:
         """All or nothing. A nested transaction joins the outer one. Never `await` inside one.
 
         One that is `alone` runs while no other writes, and may lock rows in any order. The others run side
@@ -46,21 +46,26 @@ class Database:
         if outer := self._writer.get():
             yield outer
             return
-        with self._session() as session:
-            self._begin_writing(session.connection(), alone)
-            token = self._writer.set(session)
+        with self._connection() as connection:
+            self._begin_writing(connection, alone)
+            token = self._writer.set(connection)
             try:
-                yield session
-                session.commit()
+                yield connection
+                connection.commit()
             finally:
                 self._writer.reset(token)
 
+    def one_statement(self) -> AbstractContextManager[Connection]:
+        """As `transaction`, for a single write. SQLite makes one whole by itself, in half the time."""
+        return self._connection() if self.sqlite and not self._writer.get() else self.transaction()
+
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        if outer := self._writer.get():
-            yield outer
-            return
-        with self._session() as session:
+        outer = self._writer.get()
+        with (
+            nullcontext(outer) if outer else self._connection() as connection,
+            Session(connection) as session,
+        ):
             yield session
 
     def _begin_writing(self, connection: Connection, alone: bool) -> None:
@@ -72,10 +77,10 @@ class Database:
             connection.exec_driver_sql(f"SELECT {lock}({_WRITERS_LOCK})")
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _connection(self) -> Iterator[Connection]:
         try:
-            with Session(self.engine, expire_on_commit=False) as session:
-                yield session
+            with self.engine.connect() as connection:
+                yield connection
         except DBAPIError as error:
             where, cause = shown(self.url), " ".join(str(error.orig).split()).rstrip(".")
             with suppress(OSError):

@@ -1,8 +1,8 @@
 """Where artifacts and shared commits are kept: a folder, or a bucket that fsspec can reach."""
 
 import os
+import secrets
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,16 +53,20 @@ class Folder:
             return None
 
     def put(self, name: str, data: bytes) -> None:
-        path = self.root / name
-        if path.exists():
+        """Every call and every trial comes here, and pathlib would take longer than the disk does."""
+        path = f"{self.root}/{name}"
+        if os.access(path, os.F_OK):
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.root / f"{uuid.uuid4().hex}@{self._writer}.partial"
+        if not os.access(folder := os.path.dirname(path), os.F_OK):
+            os.makedirs(folder, exist_ok=True)
+        partial = f"{self.root}/{secrets.token_hex(16)}@{self._writer}.partial"
         try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+            with open(partial, "wb") as file:
+                file.write(data)
+            os.replace(partial, path)
+        except BaseException:
+            Path(partial).unlink(missing_ok=True)
+            raise
 
     def has(self, name: str) -> bool:
         return (self.root / name).exists()

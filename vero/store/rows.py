@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import ColumnElement, bindparam, func, insert, update
@@ -24,19 +24,23 @@ class Rows(Generic[AnyRow]):
         self.database = database
         self.table = table
         # Built once, and run without the ORM's unit of work: every model call writes a row twice.
+        self._names = tuple(table.model_fields)
         self._insert = insert(table)
         self._update = update(table).where(col(table.id) == bindparam("row_id"))
 
     def add(self, row: AnyRow) -> AnyRow:
-        with self.database.transaction() as session:
-            values = {name: getattr(row, name) for name in self.table.model_fields if name != "id" or row.id}
-            key: Any = session.connection().execute(self._insert, values).inserted_primary_key
-        row.id = key[0]
+        row.id = self.insert({name: getattr(row, name) for name in self._names if name != "id" or row.id})
         return row
 
+    def insert(self, values: Mapping[str, Any]) -> int:
+        """As `add`, for where making the row's object would cost as much as storing it. Gives its id."""
+        with self.database.one_statement() as connection:
+            key: Any = connection.execute(self._insert, values).inserted_primary_key
+        return int(key[0])
+
     def update(self, row_id: int, **values: Any) -> None:
-        with self.database.transaction() as session:
-            session.connection().execute(self._update, {**values, "row_id": row_id})
+        with self.database.one_statement() as connection:
+            connection.execute(self._update, {**values, "row_id": row_id})
 
     def find(
         self, *, newest_first: bool = False, first: int | None = None, skip: int = 0, **filters: Any

@@ -3,39 +3,60 @@
 from pathlib import Path
 
 from filelock import FileLock
-from sqlalchemy import inspect, text
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect, select
+from sqlmodel import SQLModel
 
 from vero.records.errors import VeroError
+from vero.store import tables
 from vero.store.database import Database
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
+_VERSION = Table(
+    "alembic_version",
+    MetaData(),
+    Column("version_num", String(32)),
+    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
+
 
 def migrate(database: Database, lock_file: Path) -> None:
-    """Alembic is slow to import, so it loads only when there is something to do."""
     known = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
-    found = _revision(database)
+    with database.reading() as session:
+        found = _revision(session.connection())
     if found == known[-1]:
         return
     if found is not None and found not in known:
         raise VeroError(f"The store has format {found}, from a newer vero. Upgrade vero to open it.", "store")
-
-    from alembic import command
-    from alembic.config import Config
-
     with FileLock(lock_file):
         if database.sqlite:
             with database.reading() as session:
                 session.connection().exec_driver_sql("PRAGMA journal_mode=WAL")
-        with database.transaction(alone=True) as session:
-            config = Config(attributes={"connection": session.connection()})
-            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(config, "head")
+        with database.transaction(alone=True) as connection:
+            if _revision(connection):
+                upgrade(connection)
+            else:
+                _create(connection, known[-1])
 
 
-def _revision(database: Database) -> str | None:
-    with database.reading() as session:
-        connection = session.connection()
-        if not inspect(connection).has_table("alembic_version"):
-            return None
-        return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
+def upgrade(connection: Connection) -> None:
+    """Alembic is slow to import, so it loads only for a store of an earlier format."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+def _create(connection: Connection, revision: str) -> None:
+    """A program that imports vero may have declared tables of its own with SQLModel."""
+    own = {getattr(item, "__table__", None) for item in vars(tables).values()}
+    declared = [table for table in SQLModel.metadata.sorted_tables if table in own]
+    SQLModel.metadata.create_all(connection, declared, checkfirst=False)
+    _VERSION.create(connection)
+    connection.execute(_VERSION.insert().values(version_num=revision))
+
+
+def _revision(connection: Connection) -> str | None:
+    return connection.scalar(select(_VERSION)) if inspect(connection).has_table(_VERSION.name) else None

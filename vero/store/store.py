@@ -14,7 +14,7 @@ from vero.store.database import Database
 from vero.store.places import Folder, shared_place
 from vero.store.rows import Jobs, Rows
 from vero.store.schema import migrate
-from vero.store.tables import Account, Call, Campaign, Experiment, Note, PastGrade, Step, Study, Trial
+from vero.store.tables import Account, Call, Campaign, Experiment, Note, PastGrade, Step, Study
 from vero.store.trials import Trials
 
 SPARE_BYTES = 128 * 1024
@@ -33,7 +33,7 @@ class Store:
         self.experiments = Jobs(database, Experiment, "vero experiments")
         self.campaigns = Jobs(database, Campaign, "vero campaign list")
         self.studies = Jobs(database, Study, "vero study list")
-        self.trials = Trials(database, Trial)
+        self.trials = Trials(database)
         self.calls = Calls(database, Call)
         self.accounts = Rows(database, Account)
         self.past_grades = Rows(database, PastGrade)

@@ -1,33 +1,32 @@
 """Trials: each recorded once, and counted without being loaded."""
 
-from sqlalchemy import bindparam, func
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from sqlalchemy import func
 from sqlmodel import col, select
 
+from vero.store.database import Database
 from vero.store.rows import Rows
 from vero.store.tables import Trial
 
-_KEY = ("experiment_id", "split", "task_id", "attempt")
-# Built once: building it takes longer than running it, and every trial runs it.
-_EARLIER_TRY = (
-    select(Trial.id, Trial.score)
-    .where(*(getattr(Trial, name) == bindparam(name) for name in _KEY))
-    .with_for_update(key_share=True)
-)
+KEY = ("experiment_id", "split", "task_id", "attempt")
 
 
 class Trials(Rows[Trial]):
-    def record(self, trial: Trial) -> bool:
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, Trial)
+        insert = import_module(f"sqlalchemy.dialects.{database.engine.dialect.name}").insert(Trial).inline()
+        latest = {name: insert.excluded[name] for name in Trial.model_fields if name != "id"}
+        self._record = insert.on_conflict_do_update(
+            index_elements=KEY, set_=latest, where=col(Trial.score).is_(None)
+        ).execution_options(preserve_rowcount=True)
+
+    def record(self, values: Mapping[str, Any]) -> bool:
         """Stores a try in place of an unscored one. False if the attempt has its score already."""
-        key = {name: getattr(trial, name) for name in _KEY}
-        with self.database.transaction() as session:
-            earlier = session.connection().execute(_EARLIER_TRY, key).first()
-            if not earlier:
-                self.add(trial)
-            elif earlier.score is None:
-                self.update(earlier.id, **trial.model_dump(exclude={"id"}))
-            else:
-                return False
-        return True
+        with self.database.one_statement() as connection:
+            return connection.execute(self._record, values).rowcount > 0
 
     def scored(self, experiment_id: int) -> int:
         query = select(func.count(col(Trial.score))).where(Trial.experiment_id == experiment_id)
