@@ -181,10 +181,10 @@ class Window:
         if not self.shows_all(experiment):
             raise self._refusal(experiment)
 
-    def allow_run(self, suite: Suite, split: SplitChoice) -> None:
+    def allow_run(self, suite: Suite, split: SplitChoice, limit: int | None = None) -> None:
         """A run of one's own on held-out tasks would go round both the budget and this window."""
-        seals = self._seals_against(suite, split)
-        train_is_free = seals and not self._seals_against(suite, "train")
+        seals = self._seals_against(suite, split, limit)
+        train_is_free = seals and not self._seals_against(suite, "train", limit)
         self._allow(seals, "Use --split train, or: " if train_is_free else "")
 
     def allow_more(self, experiment: Experiment) -> None:
@@ -197,12 +197,23 @@ class Window:
         self._allow(seals, "")
 
     def allow_campaign(self, suite: Suite) -> None:
-        """Campaigns may hold out the same tasks, but one must not train on what another holds out."""
-        for seal in self._seals_against(suite, "train"):
+        """Open campaigns may share a task only in the same split, or one would disclose what the other hides."""
+        for seal in self._seals:
             name = seal.campaign.name
+            if seal.bars(suite, "train", suite.select("train")):
+                problem = (
+                    f"The train split of {suite.name} has tasks that {name} holds out. Take them out of train"
+                )
+            elif splits := seal.clash(suite):
+                problem = (
+                    f"The {splits[1]} split of {suite.name} has {splits[0]} tasks of {name}, so one campaign "
+                    f"would disclose what the other holds out. Move them to {splits[0]} or take them out"
+                )
+            else:
+                continue
             raise Refusal(
-                f"The train split of {suite.name} has tasks that {name} holds out. Take them out of train, "
-                f"or first finish {name} with `vero campaign finish {name}`.",
+                f"{problem}, or first close {name} with `vero campaign finish {name}` or "
+                f"`vero campaign abandon {name}`.",
                 "sealed",
             )
 
@@ -220,8 +231,8 @@ class Window:
     def _seals_on(self, experiment: Experiment) -> list[Seal]:
         return [seal for seal in self._seals if seal.covers(experiment)]
 
-    def _seals_against(self, suite: Suite, split: SplitChoice) -> list[Seal]:
-        return [seal for seal in self._seals if seal.bars(suite, split, suite.select(split))]
+    def _seals_against(self, suite: Suite, split: SplitChoice, limit: int | None) -> list[Seal]:
+        return [seal for seal in self._seals if seal.bars(suite, split, suite.select(split, limit))]
 
     def _record_unsealing(self, seals: list[Seal]) -> None:
         for campaign in (seal.campaign for seal in seals):

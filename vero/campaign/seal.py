@@ -1,13 +1,14 @@
 """Which open campaigns hold out some of a run's tasks, whatever suite or split the run takes them from."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import permutations
 
 from vero.records.errors import VeroError
 from vero.records.frozen import digest
-from vero.records.suite import SplitChoice, Suite, Task
+from vero.records.suite import SPLITS, Split, SplitChoice, Suite, Task
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Step
 from vero.suites.registry import load_suite
@@ -16,7 +17,7 @@ SEAL = "seal"
 """The kind of step that keeps a campaign's held-out tasks, as digests. It is no part of the trajectory."""
 
 _HeldOut = dict[str, list[str]]
-"""The digests of the "tasks", and of the "questions" that they ask."""
+"""The digests of the "tasks" and of the "questions" that they ask; and of the questions of each split, by its name."""
 
 
 def record_seal(store: Store, campaign: Campaign, suite: Suite) -> None:
@@ -35,13 +36,24 @@ class Seal:
         """Whether this is the campaign's own suite, under any name."""
         return _overlap(source, self.campaign.suite_source) or suite_digest == self.campaign.suite_digest
 
-    def bars(self, suite: Suite, split: SplitChoice, tasks: Iterable[Task]) -> bool:
-        """Whether a run of these tasks of the split would ask a held-out question."""
+    def bars(self, suite: Suite, split: SplitChoice, tasks: Sequence[Task]) -> bool:
+        """Whether a run of these tasks of the split would ask a held-out question, or be covered once it ran."""
         if split != "train" and self.is_on(suite.source, suite.digest):
             return True
         if suite.digest == self.campaign.suite_digest:
             return False
-        return not set(self._tasks["questions"]).isdisjoint(map(_question, tasks))
+        held_out = {*self._tasks["questions"], *self._tasks["tasks"]}
+        return any(task.digest in held_out or _question(task) in held_out for task in tasks)
+
+    def clash(self, suite: Suite) -> tuple[Split, Split] | None:
+        """The splits, in the campaign and then in this suite, of some question that the two place differently."""
+        if suite.digest == self.campaign.suite_digest:
+            return None
+        theirs = _questions(suite)
+        for own, other in permutations(SPLITS, 2):
+            if not theirs[other].isdisjoint(self._splits.get(own, ())):
+                return own, other
+        return None
 
     def covers(self, experiment: Experiment) -> bool:
         """A trial's row has its task's digest and not its question, so here the whole task must be the same."""
@@ -60,6 +72,14 @@ class Seal:
             if step and step.artifact:
                 return dict(self._store.artifacts.get_json(step.artifact))
         # An older campaign kept none, and a teammate's artifacts may not be shared.
+        return self._from_suite()
+
+    @cached_property
+    def _splits(self) -> _HeldOut:
+        """An older record does not tell the splits apart."""
+        return self._tasks if "test" in self._tasks else self._from_suite()
+
+    def _from_suite(self) -> _HeldOut:
         with suppress(VeroError):
             return _held_out(load_suite(self.campaign.suite_source, self.campaign.settings.scorer))
         return {"tasks": [], "questions": []}
@@ -67,11 +87,18 @@ class Seal:
 
 def _held_out(suite: Suite) -> _HeldOut:
     """A task that is in train too is shown there, and so is not held out."""
-    shown, rest = suite.select("train"), [task for task in suite.tasks if task.split != "train"]
+    shown, questions = suite.select("train"), _questions(suite)
     return {
-        "tasks": sorted({task.digest for task in rest} - {task.digest for task in shown}),
-        "questions": sorted(set(map(_question, rest)) - set(map(_question, shown))),
+        "tasks": sorted({task.digest for task in suite.tasks} - {task.digest for task in shown}),
+        "questions": sorted(questions["validation"] | questions["test"]),
+        **{split: sorted(questions[split]) for split in SPLITS},
     }
+
+
+def _questions(suite: Suite) -> dict[Split, set[str]]:
+    """One that is in several splits belongs to the one that discloses the most."""
+    train, validation, test = (set(map(_question, suite.select(split))) for split in SPLITS)
+    return {"train": train, "validation": validation - train, "test": test - validation - train}
 
 
 def _question(task: Task) -> str:

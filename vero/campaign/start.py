@@ -36,6 +36,7 @@ async def create_campaign(
     for line in (estimate.outlook, *estimate.warnings):
         progress.say(line)
     with store.transaction():
+        Window(store).allow_campaign(plan.suite)  # Another may have opened during the checks.
         campaign = store.campaigns.add(
             Campaign(
                 baseline=plan.snapshot,

@@ -83,7 +83,7 @@ class Planner:
 
     async def _check_run(self, plan: Plan, splits: tuple[SplitChoice, ...], plain: bool) -> None:
         if plain:
-            Window(self.store).allow_run(plan.suite, splits[0])
+            Window(self.store).allow_run(plan.suite, splits[0], plan.settings.limit)
         await check_plan(self.store, plan, [task for split in splits for task in plan.tasks(split)], SILENT)
 
     def _capped(self, cell: Cell, setting: Setting) -> Plan:

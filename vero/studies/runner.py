@@ -129,7 +129,7 @@ class _Run:
 
     async def _experiment(self, key: str, plan: Plan, split: SplitChoice) -> None:
         store, study = self.store, self.study
-        Window(store).allow_run(plan.suite, split)
+        Window(store).allow_run(plan.suite, split, plan.settings.limit)
         if not (experiment := store.experiments.one(study_id=study.id, cell=key)):
             plan = await check_plan(store, plan, plan.tasks(split), SILENT)
             payer = Payer(owners=(study.name,))

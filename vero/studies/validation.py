@@ -50,7 +50,7 @@ def validate_suite(
     """`settings.repeat` is the number of runs that must agree."""
     store = window.store
     plan = make_plan(store, ORACLE, source, settings, progress)
-    window.allow_run(plan.suite, split)
+    window.allow_run(plan.suite, split, plan.settings.limit)
     tasks = plan.tasks(split)
     plan = asyncio.run(check_plan(store, plan, tasks, progress))
     reference = _run(window, plan, split, progress)
