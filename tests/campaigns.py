@@ -16,6 +16,9 @@ from vero.toolsets.catalog import outside_toolbox
 WRONG = "print(input())\n"
 RIGHT = "print(2 * int(input()))\n"
 HALF_RIGHT = "n = int(input())\nprint(2 * n if n % 2 else n)\n"
+SETUP = 'setup = "mkdir node_modules && echo 1.0 > node_modules/.package-lock.json"'
+DRIFTING_SETUP = SETUP.replace("echo 1.0", "date +%s%N")
+"""Gets another version each time that it runs."""
 
 
 @dataclass

@@ -52,6 +52,18 @@ def provider(monkeypatch):
 
 
 @pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Changes the version of the package that tests.campaigns.SETUP installed."""
+    monkeypatch.setenv("VERO_CACHE", str(tmp_path / "cache"))
+
+    def change(version):
+        for record in (tmp_path / "cache").glob("environments/*/agent/node_modules/.package-lock.json"):
+            record.write_text(f"{version}\n")
+
+    return change
+
+
+@pytest.fixture
 def vero(tmp_path):
     """Runs the real command in a process of its own: vero("show", "e1", "--json").json."""
 

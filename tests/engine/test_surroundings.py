@@ -5,7 +5,7 @@ import docker
 import pytest
 
 import vero
-from tests.campaigns import RIGHT, start_campaign
+from tests.campaigns import RIGHT, SETUP, start_campaign
 from tests.containers import make_task, shell_agent
 from tests.support import make_agent, make_suite
 from tools.docker_engine import BUSYBOX, DEBIAN
@@ -15,20 +15,7 @@ from vero.cli.rankings import show_boards, show_matrix
 from vero.records.errors import VeroError
 from vero.web.pages import Pages
 
-SETUP = 'setup = "mkdir node_modules && echo 1.0 > node_modules/.package-lock.json"'
 ONE, ALL = vero.RunSettings(max_trials=1), vero.RunSettings(max_trials=9)
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Changes the version of the package that SETUP installed."""
-    monkeypatch.setenv("VERO_CACHE", str(tmp_path / "cache"))
-
-    def change(version):
-        for record in (tmp_path / "cache").glob("environments/*/agent/node_modules/.package-lock.json"):
-            record.write_text(f"{version}\n")
-
-    return change
 
 
 def test_resume_refuses_other_packages_until_the_old_are_back(tmp_path, store, install):

@@ -2,7 +2,8 @@ from xml.etree import ElementTree
 
 from vero.studies.grid import Place
 from vero.studies.plots import plots_of
-from vero.studies.records import Group, StudyResults
+from vero.studies.records import Group, StudyResults, TransferResult
+from vero.studies.tables import tables_of
 
 
 def sweep(lifts):
@@ -28,3 +29,12 @@ def test_a_lift_in_scores_outside_0_to_1_is_drawn_in_their_units():
         text.text for text in ElementTree.fromstring(plots_of(study)["Lift: a on s"]).findall("{*}text")
     ]
     assert [label for label in labels if label.isdigit()] == list("012345")
+
+
+def test_a_transfers_baseline_is_in_the_units_of_its_lift():
+    study = sweep({"8": 0.1})
+    where = {"campaign": "c1", "place": study.groups[0].place, "suite": "t", "model": None}
+    moved = TransferResult(**where, status="complete", reason=None, baseline=0.5, score=5, lift=4.5)
+    rest = {"transfer": [moved], "overall": [], "cells": [], "finished": 1, "total": 1}
+    (row,) = tables_of(study.model_copy(update=rest))[-1].rows
+    assert (str(row["Baseline"]), str(row["Lift"])) == ("0.5", "+4.5")

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 import vero as vero_api
-from tests.campaigns import RIGHT, WRONG, start_campaign
+from tests.campaigns import DRIFTING_SETUP, RIGHT, SETUP, WRONG, start_campaign
 from tests.support import make_agent, make_suite
 from vero import api
 from vero.campaign.disclosure import Window
@@ -21,6 +21,7 @@ from vero.records.progress import SILENT
 from vero.studies.ablation import ablate
 from vero.studies.plots import plots_of
 from vero.studies.results import study_results
+from vero.studies.tables import flat_rows, tables_of
 from vero.web.reports import report_on
 
 EXAMPLES = '[resources]\nexamples = { file = "examples.jsonl", kind = "examples" }\n'
@@ -100,6 +101,25 @@ def test_an_optimizer_that_the_cap_cannot_pay_for_is_not_a_lift_of_zero(run, pro
     optimizer = '{optimizer = "vero-default", model = "openai/m", options = {price = "1000,1000"}}'
     results = run(GRID + f"max_cost = 0.01\nbudgets = 1\noptimizers = [{optimizer}]")
     assert (results.cells[0].status, results.groups[0].mean) == ("paused", None)
+
+
+def test_tables_mark_lifts_across_other_packages(run, tmp_path, install):
+    make_agent(tmp_path / "agent", LEARNS, f"{DRIFTING_SETUP}\n{EXAMPLES}", {"examples.jsonl": ""})
+    for name in ("tasks", "other"):
+        make_suite(tmp_path / f"{name}.jsonl", 1, 1, 1)
+    results = run(GRID + 'budgets = 1\noptimizers = "search"\ntransfer = { suites = ["other.jsonl"] }')
+    assert [row["stale"] for row in flat_rows(results)] == ["dependencies"] * 3
+    lifts = [row.get("Mean") or row["Lift"] for table in tables_of(results) for row in table.rows]
+    assert ["stale dependencies" in str(lift) for lift in lifts] == [True] * 3
+
+
+def test_repeats_with_other_packages_are_pooled_with_a_mark(run, tmp_path, install):
+    make_agent(tmp_path / "agent", RIGHT, SETUP)
+    make_suite(tmp_path / "tasks.jsonl", 1, 0, 0)
+    assert run(GRID).groups[0].stale == ()
+    install("1.1")
+    results = run("repeats = 2\n" + GRID)
+    assert [row["stale"] for row in flat_rows(results)] == ["dependencies", "", "dependencies"]
 
 
 def test_an_edited_file_runs_only_its_new_cells_on_the_same_snapshot(run, store, tmp_path):

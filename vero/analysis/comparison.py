@@ -3,10 +3,9 @@
 from statistics import fmean
 from typing import Literal
 
+from vero.analysis.staleness import stale_between
 from vero.analysis.statistics import Interval, paired
 from vero.analysis.summary import task_means
-from vero.engine.inputs import changed_inputs
-from vero.engine.surroundings import differences
 from vero.records.errors import VeroError
 from vero.records.frozen import Frozen
 from vero.store.store import Store
@@ -48,11 +47,13 @@ def compare(store: Store, a: Experiment, b: Experiment) -> Comparison:
         )
 
     result = paired([before[key] for key in keys], [after[key] for key in keys])
-    stale = changed_inputs(a.inputs, b.inputs)
-    warnings = [f"The {name} differs between {a.name} and {b.name}." for name in stale]
-    for name in differences(a, b):
-        stale.append(name)
-        warnings.append(f"{a.name} and {b.name} asked for the same {name}, but did not get the same.")
+    stale = stale_between(store, a, b)
+    warnings = [
+        f"The {name} differs between {a.name} and {b.name}."
+        if name in a.inputs
+        else f"{a.name} and {b.name} asked for the same {name}, but did not get the same."
+        for name in stale
+    ]
     if len(keys) < len(shared):
         stale.append("tasks")
         warnings.append(

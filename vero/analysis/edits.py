@@ -68,9 +68,14 @@ def phases_of(edits: Sequence[Sequence[Label]]) -> list[Phase]:
     return phases
 
 
+def is_manifest(path: str) -> bool:
+    """Whether it is a file that lists or locks dependencies."""
+    return bool(_MANIFEST.fullmatch(PurePosixPath(path.lower()).name))
+
+
 def _label_file(path: str, old: str, new: str, own_modules: set[str]) -> set[Label]:
     file = PurePosixPath(path.lower())
-    if _MANIFEST.fullmatch(file.name):
+    if is_manifest(path):
         return {"dependencies"}
     if _NOTES.fullmatch(file.name) and file.suffix not in _CODE:
         return set()

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
+from vero.analysis.staleness import STALE_COLUMNS, stale_among
 from vero.analysis.statistics import Interval, mean_interval, pass_at_k, pass_hat_k, standard_error
 from vero.analysis.summary import SYNTHETIC
-from vero.engine.surroundings import departures, found_by
 from vero.records.frozen import Frozen
 from vero.records.tally import Tally
 from vero.store.store import Store
@@ -116,14 +116,8 @@ def board(store: Store, rows: list[Standing], by: By, k: int | None = None, top:
 
 
 def _stale(store: Store, ids: list[int]) -> dict[int, list[str]]:
-    rows = store.experiments.columns("id", "commit", "inputs", "facts", id=ids)[::-1]
-    # Another commit is expected to have a command of its own.
-    bound = [
-        found_by(row)
-        | {"environment": [row.inputs["environment"]], f"command {row.commit}": [row.inputs["command"]]}
-        for row in rows
-    ]
-    return {row.id: names for row, names in zip(rows, departures(bound), strict=True)}
+    rows = store.experiments.columns(*STALE_COLUMNS, id=ids)[::-1]
+    return {row.id: names for row, names in zip(rows, stale_among(rows), strict=True)}
 
 
 def _cost(tally: Tally) -> float:

@@ -1,5 +1,6 @@
 """Figures as people read them, the same in the terminal, the dashboard and reports."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from vero.analysis.statistics import Interval
@@ -49,6 +50,18 @@ def score_range(interval: Interval | None, *scores: float | None) -> str:
 
 def points_range(interval: Interval | None, *scores: float | None) -> str:
     return UNKNOWN if interval is None else " to ".join(points(end, *scores) for end in interval)
+
+
+def stale_mark(names: Iterable[str]) -> str:
+    """For a table. Empty if nothing is stale."""
+    return ", ".join(f"stale {name}" for name in names)
+
+
+def stale_lift(names: Iterable[str]) -> str:
+    return (
+        f"Stale: the test runs of the baseline and the winner differ in their {' and '.join(names)}, "
+        "which may account for the lift."
+    )
 
 
 def count(number: int | None) -> str:

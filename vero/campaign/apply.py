@@ -1,5 +1,6 @@
 """Hands a closed campaign's winner to the user."""
 
+from vero.analysis.wording import stale_lift
 from vero.campaign.disclosure import Window
 from vero.campaign.verdict import verdict_of
 from vero.records.errors import VeroError
@@ -17,6 +18,8 @@ def apply_campaign(store: Store, campaign: Campaign, branch: str | None = None) 
         f"{verdict.winner.message}\n\nThe winner of vero campaign {campaign.name} on {campaign.suite}: "
         f"{verdict.lift:+.3f} on {verdict.paired} test tasks, verdict {verdict.verdict}."
     )
+    if verdict.stale:
+        message += f"\n{stale_lift(verdict.stale)}"
     return create_branch(
         Mirror(store.home), campaign.baseline, winner, branch or f"vero/{campaign.name}", message
     )

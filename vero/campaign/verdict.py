@@ -5,6 +5,7 @@ from typing import Literal
 
 from vero.analysis.comparison import compare
 from vero.analysis.edits import Label, Phase, label_edit, phases_of
+from vero.analysis.staleness import merged, stale_between
 from vero.analysis.statistics import Interval
 from vero.analysis.summary import SYNTHETIC, Summary
 from vero.budget.ledger import Balance
@@ -28,6 +29,8 @@ class CommitScores(Frozen):
     train: float | None
     validation: float | None
     test: float | None
+    stale: tuple[str, ...]
+    """The inputs in which any of its scores differs from the baseline's on the same split."""
     experiments: dict[str, Summary]
     """By split."""
 
@@ -53,6 +56,8 @@ class Verdict(Frozen):
     interval: Interval | None = None
     verdict: Literal["better", "worse", "unclear"] | None = None
     paired: int | None = None
+    stale: list[str] | None = None
+    """Inputs that differ between the baseline's and the winner's test runs, and may account for the lift."""
     test_exposures: int | None = None
     isolated: bool
     unsealed: bool
@@ -114,7 +119,7 @@ def verdict_of(window: Window, campaign: Campaign, edits: bool = True) -> Verdic
     return verdict.model_copy(
         update={
             "lift": lift.difference,
-            **{name: getattr(lift, name) for name in ("interval", "verdict", "paired")},
+            **{name: getattr(lift, name) for name in ("interval", "verdict", "paired", "stale")},
             "test_exposures": campaign.test_exposures,
         }
     )
@@ -131,11 +136,11 @@ def _commit_rows(
         parent = known[commit].parent
         return label_edit(files(parent), files(commit), prompts) if parent else []
 
+    bars = {e.split: e for e in experiments if e.commit == campaign.baseline.commit}
     rows = {}
     for commit in evaluated_commits(window.store, campaign):
-        summaries: dict[str, Summary] = {
-            e.split: window.summary(e) for e in experiments if e.commit == commit
-        }
+        own = [e for e in experiments if e.commit == commit]
+        summaries: dict[str, Summary] = {e.split: window.summary(e) for e in own}
         scores = {
             split: summary.score for split, summary in summaries.items() if summary.status == "complete"
         }
@@ -149,6 +154,9 @@ def _commit_rows(
             train=scores.get("train"),
             validation=scores.get("validation"),
             test=scores.get("test"),
+            stale=merged(
+                stale_between(window.store, bars[e.split], e) for e in own if e.complete and e.split in bars
+            ),
             experiments=summaries,
         )
     return rows

@@ -16,6 +16,8 @@ from vero.analysis.wording import (
     points_range,
     score_range,
     short_commit,
+    stale_lift,
+    stale_mark,
 )
 from vero.campaign.estimate import Estimate
 from vero.campaign.verdict import CommitScores, Verdict
@@ -184,7 +186,7 @@ def show_campaigns(verdicts: list[Verdict]) -> None:
                 len(v.commits),
                 points(v.lift, *v.means),
                 points_range(v.interval, *v.means),
-                v.verdict or v.state,
+                ", ".join(filter(None, (v.verdict or v.state, stale_mark(v.stale or ())))),
             )
             for v in verdicts
         ),
@@ -218,7 +220,7 @@ def show_verdict(verdict: Verdict) -> None:
             (
                 row.commit[:8],
                 *(_cell(row, split) for split in SPLITS),
-                "winner" * (row == verdict.winner),
+                ", ".join(filter(None, ("winner" * (row == verdict.winner), stale_mark(row.stale)))),
                 row.message,
             )
             for row in verdict.commits
@@ -266,6 +268,8 @@ def _show_lift(verdict: Verdict) -> None:
             f"On {verdict.paired} test tasks, {percent(means[0], *means)} became {percent(means[1], *means)}: "
             f"{points(verdict.lift, *means)} points (95% interval {points_range(verdict.interval, *means)})."
         )
+    if verdict.stale:
+        say(stale_lift(verdict.stale), "yellow")
     if not verdict.isolated:
         outside = (
             "the optimizer or the agent could reach beyond vero's sandbox, so it could have read answers"

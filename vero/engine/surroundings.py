@@ -22,13 +22,13 @@ FOUND = "found"
 """Its name among an experiment's facts."""
 STALE_ENVIRONMENT = "stale_environment"
 """The reason of an experiment that may not go on, since its trials would now get another image or other packages."""
-_DEPENDENCIES = "dependencies"
+DEPENDENCIES = "dependencies"
 _CHANGES = {
     "image": (
         "the same name or Dockerfile now gives another image",
         "Bring back the old image (a trial's `facts.image` is its digest)",
     ),
-    _DEPENDENCIES: (
+    DEPENDENCIES: (
         "the same requirements now give other versions of packages",
         "Set VERO_CACHE to a cache that still has the old packages",
     ),
@@ -41,11 +41,17 @@ def found_by(experiment: Experiment) -> Found:
     return dict(found)
 
 
+def packages_of(experiment: Experiment) -> set[str]:
+    """The digests of what was installed for it, whatever was asked for."""
+    found = found_by(experiment)
+    return {got for key in found if key.startswith(DEPENDENCIES) for got in found[key]}
+
+
 def seen_in(task: Task, facts: Mapping[str, Any]) -> Found:
     """From the facts of one trial's output."""
     found = {_image_key(task): [facts["image"]]} if "image" in facts else {}
-    if installed := facts.get(_DEPENDENCIES):
-        found[f"{_DEPENDENCIES} {installed['asked']}"] = [installed["got"]]
+    if installed := facts.get(DEPENDENCIES):
+        found[f"{DEPENDENCIES} {installed['asked']}"] = [installed["got"]]
     return found
 
 
@@ -61,7 +67,7 @@ def note(store: Store, experiment: Experiment, seen: Found) -> None:
 
 def bearing_on(task: Task, found: Found) -> Found:
     own = _image_key(task)
-    return {key: digests for key, digests in found.items() if key == own or key.startswith(_DEPENDENCIES)}
+    return {key: digests for key, digests in found.items() if key == own or key.startswith(DEPENDENCIES)}
 
 
 def differences(a: Experiment, b: Experiment) -> list[str]:
@@ -102,7 +108,7 @@ async def require_same_surroundings(store: Store, experiment: Experiment, suite:
         await choose_sandbox(experiment.settings.sandbox, needs_image=False)  # Its error names the cure.
     plan = Plan(experiment.snapshot, experiment.agent, suite, experiment.settings)
     # Packages are known by what was asked for, which another Python changes too.
-    packages = [got for key, digests in old.items() if key.startswith(_DEPENDENCIES) for got in digests]
+    packages = packages_of(experiment)
     now = await survey(store, plan, tasks, [experiment])
     changed = {
         key.split()[0] for key, (got,) in now.items() if got not in (old.get(key) or packages or [got])

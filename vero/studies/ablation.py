@@ -45,6 +45,8 @@ class Contribution(Frozen):
     contribution: float | None = None
     interval: Interval | None = None
     verdict: Verdict | None = None
+    stale: list[str] | None = None
+    """Inputs that differ between its run and the winner's, and may account for the contribution."""
     crashes: int | None = None
     """Trials that ended in a fault of the agent's, beyond the winner's own. The change may be needed by another."""
     added_cost_usd: float | None = None
@@ -121,7 +123,7 @@ def _spent(store: Store, campaign: Campaign) -> float | None:
 
 async def _checked_plan(store: Store, campaign: Campaign, max_cost: float | None, progress: Progress) -> Plan:
     plan = plan_of(campaign)
-    Window(store).allow_run(plan.suite, "test")
+    Window(store).allow_run(plan.suite, "test", plan.settings.limit)
     settings = plan.settings.model_copy(update={**_NO_CAPS, "reuse_calls": False, "only_missing": False})
     capped = replace(plan, settings=settings.model_copy(update={"max_cost": max_cost}))
     await check_plan(store, capped, plan.tasks("test"), progress)
@@ -156,6 +158,7 @@ class _Run:
             "contribution": paired.difference,
             "interval": paired.interval,
             "verdict": paired.verdict,
+            "stale": paired.stale,
             "crashes": max(0, crashes[0] - crashes[1]),
             "added_cost_usd": None
             if kept.dollars is None or undone.dollars is None

@@ -23,6 +23,8 @@ class CellResult(Frozen):
     lift: float | None = None
     interval: Interval | None = None
     """Of the lift, or of a plain experiment's score."""
+    stale: tuple[str, ...] = ()
+    """Inputs that differ between its two test runs, or from those of the first plain experiment on its suite."""
     seconds: float | None
     cost_usd: float | None
     isolated: bool | None = None
@@ -48,6 +50,8 @@ class Group(Frozen):
     best: float | None = None
     best_interval: Interval | None = None
     variance: float | None = None
+    stale: tuple[str, ...] = ()
+    """Those of its repeats, and the inputs that differ between repeats."""
     seconds: float | None = None
     cost_usd: float | None = None
 
@@ -59,6 +63,7 @@ class Overall(Frozen):
     budget: str | None
     mean: float | None
     interval: Interval | None
+    stale: tuple[str, ...] = ()
 
 
 class TransferResult(Frozen):
@@ -75,6 +80,7 @@ class TransferResult(Frozen):
     interval: Interval | None = None
     verdict: Verdict | None = None
     regression: bool | None = None
+    stale: tuple[str, ...] = ()
 
 
 class StudySummary(Frozen):

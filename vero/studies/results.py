@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, variance
 from typing import Any, Literal
 
+from vero.analysis.staleness import merged, stale_among, stale_between
 from vero.analysis.statistics import Interval, mean_interval, paired, verdict_for
 from vero.analysis.summary import SYNTHETIC, task_means
 from vero.campaign.audit import findings
@@ -33,6 +34,7 @@ class _Scores:
     tree: str
     before: tuple[float, ...] | None
     after: tuple[float, ...]
+    runs: tuple[Experiment, ...] = field(default=(), compare=False)
 
 
 def study_summary(window: Window, study: Study) -> StudySummary:
@@ -72,9 +74,12 @@ def study_summary(window: Window, study: Study) -> StudySummary:
 def study_results(window: Window, study: Study) -> StudyResults:
     reader, cells, transfer = _Reader(window, study, Journal.of(study)), [], []
     by_place = defaultdict(list)
-    for cell in reader.journal.grid.cells:
-        job = job_of(window.store, study, cell)
+    jobs = [(cell, job_of(window.store, study, cell)) for cell in reader.journal.grid.cells]
+    stale = _stale_experiments(jobs)
+    for cell, job in jobs:
         result, scores = reader.cell(cell, job)
+        if scores and cell.key in stale:
+            result = result.model_copy(update={"stale": stale[cell.key]})
         cells.append(result)
         by_place[cell.place].append((result, scores))
         if scores and isinstance(job, Campaign) and job.winner != job.baseline.commit:
@@ -87,6 +92,19 @@ def study_results(window: Window, study: Study) -> StudyResults:
         transfer=transfer,
         cells=cells,
     )
+
+
+def _stale_experiments(jobs: list[tuple[Cell, Campaign | Experiment | None]]) -> dict[str, tuple[str, ...]]:
+    """By cell. Plain experiments are compared across a table's rows, but a suite may have settings of its own."""
+    by_suite = defaultdict[str, dict[str, Experiment]](dict)
+    for cell, job in jobs:
+        if isinstance(job, Experiment) and job.complete:
+            by_suite[cell.place.suite][cell.key] = job
+    return {
+        key: tuple(names)
+        for runs in by_suite.values()
+        for key, names in zip(runs, stale_among([*runs.values()]), strict=True)
+    }
 
 
 @dataclass(frozen=True)
@@ -114,9 +132,11 @@ class _Reader:
         if not job or status != "complete":
             return result, None
         if isinstance(job, Campaign):
-            scores, spend = self._scores(*winning_pair(store, job)), store.calls.spend(campaign_id=job.id)
+            pair = winning_pair(store, job)
+            scores, spend = self._scores(*pair), store.calls.spend(campaign_id=job.id)
             found = sum(finding.kind != "examples" for finding in findings(store, job))
-            result = result.model_copy(update={"isolated": job.isolated, "findings": found})
+            stale = tuple(stale_between(store, *pair))
+            result = result.model_copy(update={"isolated": job.isolated, "findings": found, "stale": stale})
         else:
             scores, spend = self._scores(None, job), store.calls.spend(experiment_id=job.id)
         return result.model_copy(update={**_figures(scores), "cost_usd": spend.cost_usd}), scores
@@ -142,6 +162,7 @@ class _Reader:
             "verdict": verdict,
             "regression": verdict == "worse",
             "experiments": (before.name, after.name),
+            "stale": tuple(stale_between(store, before, after)),
         }
         return result.model_copy(update=figures | more)
 
@@ -160,7 +181,8 @@ class _Reader:
             )
             return tuple(task_means(trials).values())
 
-        return _Scores(after.snapshot.tree, of(before) if before else None, of(after))
+        runs = (before, after) if before else (after,)
+        return _Scores(after.snapshot.tree, of(before) if before else None, of(after), runs)
 
 
 def _figures(scores: _Scores) -> dict[str, Any]:
@@ -187,6 +209,7 @@ def _group(place: Place, repeats: list[tuple[CellResult, _Scores | None]]) -> Gr
     low, high = _limits([scores for _, scores in done])
     interval = within(with_repeats(pooled["interval"], values), low, high)
     best, distinct = values.index(max(values)), len({scores for _, scores in done})
+    between_repeats = stale_among([run for _, scores in done for run in scores.runs])
     return group.model_copy(
         update={
             "distinct": distinct,
@@ -199,6 +222,7 @@ def _group(place: Place, repeats: list[tuple[CellResult, _Scores | None]]) -> Gr
             "best": values[best],
             "best_interval": within(best_of(values[best], done[best][0].interval, distinct), low, high),
             "variance": variance(values) if len(values) > 1 else None,
+            "stale": merged([*between_repeats, *(result.stale for result, _ in done)]),
             "seconds": _mean([result.seconds for result, _ in done]),
             "cost_usd": _mean([result.cost_usd for result, _ in done]),
         }
@@ -229,5 +253,6 @@ def _overall(groups: list[Group]) -> list[Overall]:
                     suites[group.place.suite].append((group.mean, group.interval))
             whole = sum(map(len, suites.values())) == len(own)
             mean, interval = across_suites(list(suites.values())) if whole else (None, None)
-            rows.append(Overall(method=method, budget=budget, mean=mean, interval=interval))
+            stale = merged(group.stale for group in own)
+            rows.append(Overall(method=method, budget=budget, mean=mean, interval=interval, stale=stale))
     return rows

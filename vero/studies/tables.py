@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vero.analysis.statistics import Interval
 from vero.analysis.wording import (
@@ -14,6 +14,7 @@ from vero.analysis.wording import (
     points,
     points_range,
     score_range,
+    stale_mark,
 )
 from vero.studies.grid import Place
 from vero.studies.records import CellResult, Group, StudyResults, TransferResult
@@ -65,6 +66,8 @@ def tables_of(study: StudyResults) -> list[Table]:
         note += " Identical repeats are no more evidence than one."
     if study.finished < study.total:
         note += " Cells that have not finished are left out, not counted as zero."
+    if any(group.stale for group in study.groups):
+        note += " A stale figure rests on runs that differ in the inputs named, which may account for it."
     tables = [
         Table(
             "Overall",
@@ -73,7 +76,7 @@ def tables_of(study: StudyResults) -> list[Table]:
                 {
                     "Optimizer": Entry(row.method),
                     "Budget": Entry(row.budget or ""),
-                    "Mean lift": _lift(row.mean, row.interval, scores_of(study.groups)),
+                    "Mean lift": _marked(_lift(row.mean, row.interval, scores_of(study.groups)), row.stale),
                 }
                 for row in study.overall
             ],
@@ -111,6 +114,8 @@ def flat_rows(study: StudyResults) -> list[dict[str, object]]:
             for name, value in result.model_dump(exclude={"place", "experiments"}).items():
                 if name.endswith("interval"):
                     row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
+                elif name == "stale":
+                    row[name] = ", ".join(value)
                 else:
                     row[f"to_{name}" if name in Place.model_fields else name] = value
             rows.append(row)
@@ -134,6 +139,10 @@ def _score(
     return Entry(percent(value, *scores), small, style or "")
 
 
+def _marked(entry: Entry, stale: Sequence[str]) -> Entry:
+    return replace(entry, small=", ".join(filter(None, (entry.small, stale_mark(stale)))))
+
+
 def _link(name: str | None) -> Entry:
     return (
         Entry(name, link=f"/{'campaigns' if name[0] == 'c' else 'experiments'}/{name}")
@@ -155,7 +164,7 @@ def _group(group: Group, lifts: bool) -> dict[str, Entry]:
         group.distinct < group.finished
     )
     return {
-        "Mean": entry(group.mean, group.interval, scores, group.verdict),
+        "Mean": _marked(entry(group.mean, group.interval, scores, group.verdict), group.stale),
         "Best": entry(group.best, group.best_interval, scores),
         **({"Baseline": Entry(percent(group.baseline, *scores))} if lifts else {}),
         "SD": Entry(UNKNOWN if group.variance is None else figure(math.sqrt(group.variance), *scores)),
@@ -169,8 +178,8 @@ def _transfer(row: TransferResult) -> dict[str, Entry]:
     link = "/compare?a={}&b={}".format(*row.experiments) if row.experiments else ""
     return {
         "Moved to": Entry(row.suite, row.model or ""),
-        "Baseline": Entry(percent(row.baseline)),
-        "Lift": _lift(row.lift, row.interval, scores_of([row]), row.verdict),
+        "Baseline": Entry(percent(row.baseline, row.score)),
+        "Lift": _marked(_lift(row.lift, row.interval, scores_of([row]), row.verdict), row.stale),
         "Verdict": Entry(outcome, row.reason or "", link=link),
     }
 
@@ -185,9 +194,9 @@ def _cell(cell: CellResult, lifts: bool) -> dict[str, Entry]:
     return {
         "Repeat": Entry(str(cell.repeat)),
         **(
-            {"Lift": _lift(cell.lift, cell.interval, scores_of([cell]))}
+            {"Lift": _marked(_lift(cell.lift, cell.interval, scores_of([cell])), cell.stale)}
             if lifts
-            else {"Score": _score(cell.score, cell.interval, ())}
+            else {"Score": _marked(_score(cell.score, cell.interval, ()), cell.stale)}
         ),
         **_costs(cell, cell.status == "complete"),
         "Status": Entry(cell.status, note, "worse" if cell.status == "failed" else ""),

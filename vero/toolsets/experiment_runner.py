@@ -103,6 +103,7 @@ class ExperimentRunner(Toolset):
                 lessons["change"] = {
                     "since": before.name,
                     **change.model_dump(include={"difference", "interval", "verdict"}),
+                    **({"stale": change.stale} if change.stale else {}),
                     **{
                         key: {"count": len(each), "first": each[:8]}
                         for key, each in ids.items()

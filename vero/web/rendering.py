@@ -28,6 +28,8 @@ _WORDING = (
     "duration",
     "count",
     "short_commit",
+    "stale_mark",
+    "stale_lift",
 )
 _MARKDOWN = re.compile(r"[\\`*_{}\[\]<>#|~&!@$]|(?<=\w):(?=//)|(?<=www)\.")
 

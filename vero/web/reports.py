@@ -92,7 +92,8 @@ def _campaign(window: Window, name: str) -> Report:
     sources = [_source(window, window.experiment(basis.id), campaign_command(campaign))] if basis else []
     rows = [
         row.model_dump(exclude={"experiments"})
-        | {"edits": ", ".join(row.edits or ()), "winner": row == page.campaign.winner}
+        | {"edits": ", ".join(row.edits or ()), "stale": ", ".join(row.stale)}
+        | {"winner": row == page.campaign.winner}
         for row in page.campaign.commits
     ]
     return Report("campaign", page, sources, rows)
@@ -122,6 +123,7 @@ def _comparison(window: Window, a: str, b: str) -> Report:
     if all(map(window.shows_all, sides)):
         before, after = (task_means(window.trials(side)) for side in sides)
         rows = [{"split": k[0], "task_id": k[1], "a": before[k], "b": after[k]} for k in before if k in after]
+    rows[0] |= {"warnings": " ".join(page.comparison.warnings)}
     return Report("compare", page, [_source(window, side) for side in sides], rows)
 
 
