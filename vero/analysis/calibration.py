@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import StatisticsError, correlation, fmean
 
 from vero.analysis.leaderboard import Shown, rankable
+from vero.analysis.staleness import STALE_COLUMNS, merged, stale_among
 from vero.analysis.statistics import Interval, mean_interval
 from vero.records.errors import VeroError
 from vero.records.frozen import Frozen
@@ -28,6 +29,10 @@ class Calibration(Frozen):
     systems: int
     """Distinct pairs of a commit and a model."""
     separate_nothing: int
+    stale: tuple[str, ...]
+    """The inputs, the model aside, that differ between the experiments pooled here."""
+    stale_experiments: list[str]
+    """Those that differ in them from a newer one."""
     tasks: list[TaskDifficulty]
     """The hardest first."""
 
@@ -51,9 +56,9 @@ def calibrate(store: Store, shown: Shown, suite: str | None) -> Calibration:
     trials = sorted(store.trials.columns(*names, experiment_id=list(systems), copied_from=None))
     current = {(trial.split, trial.task_id): trial.task_digest for trial in trials}
     scores: dict[tuple[str, str], dict[object, list[float]]] = defaultdict(lambda: defaultdict(list))
+    trials = [trial for trial in trials if trial.task_digest == current[trial.split, trial.task_id]]
     for trial in trials:
-        if trial.task_digest == current[key := (trial.split, trial.task_id)]:
-            scores[key][systems[trial.experiment_id]].append(trial.score)
+        scores[trial.split, trial.task_id][systems[trial.experiment_id]].append(trial.score)
     means = {key: {system: fmean(each) for system, each in found.items()} for key, found in scores.items()}
     totals = defaultdict(list)
     for found in means.values():
@@ -64,7 +69,16 @@ def calibrate(store: Store, shown: Shown, suite: str | None) -> Calibration:
         (_task(key, found, sums) for key, found in means.items()), key=lambda task: -task.difficulty
     )
     dull = sum(task.separates is False for task in tasks)
-    return Calibration(suite=newest.suite, systems=len(sums), separate_nothing=dull, tasks=tasks)
+    pooled = store.experiments.columns(*STALE_COLUMNS, id=list({trial.experiment_id for trial in trials}))
+    stale = stale_among(pooled[::-1])[::-1]
+    return Calibration(
+        suite=newest.suite,
+        systems=len(sums),
+        separate_nothing=dull,
+        stale=merged(stale),
+        stale_experiments=[f"e{row.id}" for row, names in zip(pooled, stale, strict=True) if names],
+        tasks=tasks,
+    )
 
 
 def _task(

@@ -77,6 +77,12 @@ def show_calibration(calibration: Calibration) -> None:
         f"\n{calibration.separate_nothing} of {len(calibration.tasks)} tasks of {calibration.suite} separate none of "
         f"the {calibration.systems} systems (pairs of a commit and a model) that tried them."
     )
+    if names := calibration.stale_experiments:
+        say(
+            f"Stale: {', '.join(names[:12])}{', …' * (len(names) > 12)} ran with other inputs than a newer "
+            f"experiment ({', '.join(calibration.stale)}), which may account for a task's figures.",
+            "yellow",
+        )
 
 
 def show_matrix(matrix: Matrix) -> None:
