@@ -70,7 +70,7 @@ def run(
         plan = make_plan(store, str(agent), str(suite), settings or RunSettings(), progress)
         mention_untracked_database(store.home, progress)
         window = Window(store, unseal=unseal)
-        window.allow_run(plan.suite, split)
+        window.allow_run(plan.suite, split, plan.settings.limit)
         plan = _complete(check_plan(store, plan, plan.tasks(split), progress))
         sources = reusable_experiments(store, plan)
         present = _complete(survey(store, plan, plan.tasks(split), sources))

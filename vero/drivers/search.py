@@ -78,7 +78,7 @@ class _Run:
             score = validation["score"]
             shown = "stopped early" if score is None else percent(score)
             self._assignment.progress.say(f"{proposal.message}. Validation: {shown}.")
-            best = climb.observe(proposal.examples, -1 if score is None else score)
+            best = climb.observe(proposal.examples, -math.inf if score is None else score)
             # New failures are worth an evaluation only if another is left to use them.
             if best and score not in (None, 1) and self._asked + 2 <= budget:
                 climb.failing = await self._failures(await self._evaluate("train", proposal.message))
