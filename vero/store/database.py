@@ -2,11 +2,11 @@
 
 import shutil
 import sqlite3
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
@@ -14,11 +14,18 @@ from sqlmodel import Session
 
 from vero.records.errors import VeroError
 from vero.store.address import shown
+from vero.store.statements import Statement, Write
 
 LOCK_WAIT_SECONDS = 120
 _NEARLY_FULL_BYTES = 64 * 1024
 CONNECT_SECONDS = 10
 _WRITERS_LOCK = 0x7665726F
+
+
+class Written(NamedTuple):
+    rows: int
+    id: int
+    """Of the row that was inserted."""
 
 
 class Database:
@@ -34,6 +41,7 @@ class Database:
             url, connect_args=options, max_overflow=-1, hide_parameters=True, pool_pre_ping=not self.sqlite
         )
         event.listen(self.engine, "connect", _configure_sqlite if self.sqlite else _configure_postgres)
+        self._compiled: dict[tuple[Write, tuple[str, ...]], Statement] = {}
         self._writer: ContextVar[Connection | None] = ContextVar("writer", default=None)
 
     @contextmanager
@@ -55,9 +63,19 @@ class Database:
             finally:
                 self._writer.reset(token)
 
-    def one_statement(self) -> AbstractContextManager[Connection]:
-        """As `transaction`, for a single write. SQLite makes one whole by itself, in half the time."""
-        return self._connection() if self.sqlite and not self._writer.get() else self.transaction()
+    def write(self, statement: Write, values: Mapping[str, Any]) -> Written:
+        """As a transaction of this one statement, which should be built once and kept."""
+        if not self.sqlite or self._writer.get():
+            with self.transaction() as connection:
+                result = connection.execute(statement, values)
+                key = result.inserted_primary_key if result.is_insert else None
+                return Written(result.rowcount, key[0] if key else 0)
+        shape = (statement, tuple(values))
+        if shape not in self._compiled:
+            self._compiled[shape] = Statement(*shape, self.engine.dialect)
+        with self._explained(), closing(self.engine.raw_connection()) as pooled:
+            cursor = self._compiled[shape].run(cast(sqlite3.Connection, pooled.driver_connection), values)
+            return Written(cursor.rowcount, cursor.lastrowid or 0)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -78,11 +96,15 @@ class Database:
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
+        with self._explained(), self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self.engine.connect() as connection:
-                yield connection
-        except DBAPIError as error:
-            where, cause = shown(self.url), " ".join(str(error.orig).split()).rstrip(".")
+            yield
+        except (DBAPIError, sqlite3.Error) as error:
+            where, cause = shown(self.url), " ".join(str(getattr(error, "orig", error)).split()).rstrip(".")
             with suppress(OSError):
                 if self.sqlite and shutil.disk_usage(Path(where).parent).free < _NEARLY_FULL_BYTES:
                     cause += " (the disk is full)"

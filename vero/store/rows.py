@@ -34,13 +34,10 @@ class Rows(Generic[AnyRow]):
 
     def insert(self, values: Mapping[str, Any]) -> int:
         """As `add`, for where making the row's object would cost as much as storing it. Gives its id."""
-        with self.database.one_statement() as connection:
-            key: Any = connection.execute(self._insert, values).inserted_primary_key
-        return int(key[0])
+        return self.database.write(self._insert, values).id
 
     def update(self, row_id: int, **values: Any) -> None:
-        with self.database.one_statement() as connection:
-            connection.execute(self._update, {**values, "row_id": row_id})
+        self.database.write(self._update, {**values, "row_id": row_id})
 
     def find(
         self, *, newest_first: bool = False, first: int | None = None, skip: int = 0, **filters: Any

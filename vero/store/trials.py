@@ -25,8 +25,7 @@ class Trials(Rows[Trial]):
 
     def record(self, values: Mapping[str, Any]) -> bool:
         """Stores a try in place of an unscored one. False if the attempt has its score already."""
-        with self.database.one_statement() as connection:
-            return connection.execute(self._record, values).rowcount > 0
+        return self.database.write(self._record, values).rows > 0
 
     def scored(self, experiment_id: int) -> int:
         query = select(func.count(col(Trial.score))).where(Trial.experiment_id == experiment_id)

@@ -1,0 +1,42 @@
+"""A write on its own takes a shorter way to SQLite than one in a transaction. Both must store the same."""
+
+import contextlib
+
+import pytest
+
+from tests.support import make_agent, make_suite
+from vero.engine.plan import make_plan
+from vero.records.errors import VeroError
+from vero.records.progress import SILENT
+from vero.records.settings import RunSettings
+
+
+@pytest.fixture(params=["alone", "in a transaction"])
+def writing(request, either_store):
+    return contextlib.nullcontext if request.param == "alone" else either_store.transaction
+
+
+def test_rows_keep_their_values_and_only_an_unscored_try_is_replaced(either_store, writing, tmp_path):
+    store = either_store
+    agent, suite = make_agent(tmp_path / "agent", "print(1)"), make_suite(tmp_path / "tasks.jsonl", 1, 1, 1)
+    wanted = make_plan(store, str(agent), str(suite), RunSettings(), SILENT).experiment("all")
+    with writing():
+        store.experiments.add(wanted)
+        store.experiments.update(wanted.id, task_ids=["é'"], complete=True, agent=None)
+    changed = {"task_ids": ["é'"], "complete": True, "agent": None}
+    assert store.experiments.get(wanted.id).model_dump() == wanted.model_dump() | changed
+
+    trial = {"experiment_id": wanted.id, "split": "train", "task_id": "?", "attempt": 1, "task_digest": "d"}
+    with writing():
+        tries = [
+            store.trials.record({**trial, "artifact": "a", "run": "1", "fault": "provider", "capped": True}),
+            store.trials.record({**trial, "artifact": "b", "run": "2", "score": 0.0, "metrics": {"n": [1]}}),
+            store.trials.record({**trial, "artifact": "c", "run": "3", "score": 1.0}),
+        ]
+    (kept,) = store.trials.find()
+    assert tries == [True, True, False]
+    assert (kept.run, kept.score, kept.fault, kept.capped, kept.metrics) == ("2", 0, None, False, {"n": [1]})
+    assert kept.created_at >= wanted.created_at
+
+    with pytest.raises(VeroError, match="What was recorded before is safe"), writing():
+        store.trials.record({**trial, "experiment_id": 99, "artifact": "d", "run": "4"})
