@@ -17,6 +17,7 @@ from vero.budget.timer import timed
 from vero.engine.executor import Executor, WorkerLost, open_executor
 from vero.engine.inputs import Stale, current_suite, tasks_of
 from vero.engine.lease import Busy, Stopped, hold
+from vero.engine.pace import Pace
 from vero.engine.plan import bundle_of, check_models, needs_of
 from vero.engine.recording import completion, record_trial, stored_output
 from vero.engine.surroundings import STALE_ENVIRONMENT, require_same_surroundings
@@ -178,20 +179,22 @@ class _Run:
         done, unscored = self.store.trials.scored(self.experiment.id), self._pending(tasks)
         pending = islice(unscored, self._trials_left())
         flying: set[asyncio.Task[None]] = set()
+        landed: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+        pace = Pace(ceiling)
         try:
             while True:
                 progress.count(self.experiment.label, done, total)
                 halted = (referee and referee(tasks)) or self.gateway.halted or self.outage
                 room = 0 if halted else max(1, self.gateway.capacity(ceiling))
                 while len(flying) < room and (trial := next(pending, None)):
-                    flying.add(asyncio.create_task(self._trial(*trial)))
+                    flying.add(task := asyncio.create_task(self._paced(pace, *trial)))
+                    task.add_done_callback(landed.put_nowait)
                 if not flying:
                     break
-                landed, _ = await asyncio.wait(flying, timeout=1, return_when=asyncio.FIRST_COMPLETED)
-                for task in landed:
+                for task in await _arrivals(landed):
                     flying.remove(task)
                     task.result()
-                done += len(landed)
+                    done += 1
         finally:
             for task in flying:
                 task.cancel()
@@ -225,6 +228,13 @@ class _Run:
                 if (place := (task.split, task.id, attempt)) not in scored:
                     yield task, attempt, tried.get(place)
 
+    async def _paced(self, pace: Pace, task: Task, attempt: int, last_try: str | None) -> None:
+        if delay := pace.delay(time.monotonic()):
+            await asyncio.sleep(delay)
+        began = time.monotonic()
+        await self._trial(task, attempt, last_try)
+        pace.ended(time.monotonic() - began)
+
     async def _trial(self, task: Task, attempt: int, last_try: str | None) -> None:
         experiment = self.experiment
         request = TrialRequest(
@@ -251,6 +261,16 @@ class _Run:
         self.provider_faults = self.provider_faults + 1 if result.fault == "provider" else 0
         if self.provider_faults >= PROVIDER_FAULTS_IN_A_ROW:
             self.outage = ProviderError(f"{self.provider_faults} trials in a row failed: {result.detail}")
+
+
+async def _arrivals(landed: asyncio.Queue[asyncio.Task[None]]) -> list[asyncio.Task[None]]:
+    """All that have landed, after a wait of up to a second for the first."""
+    try:
+        async with asyncio.timeout(1):
+            first = await landed.get()
+    except TimeoutError:
+        return []
+    return [first, *(landed.get_nowait() for _ in range(landed.qsize()))]
 
 
 def hidden_paths(store: Store, suite: Suite) -> tuple[Path, ...]:
