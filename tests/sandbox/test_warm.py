@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import socket
+import time
 
 import psutil
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from tests.support import unavailable, write_files
 from vero.records.agent import AgentConfig, Bundle
 from vero.records.errors import SandboxError
+from vero.records.settings import Limits
 from vero.sandbox.bubblewrap import Bubblewrap
 from vero.sandbox.environment import SetupFailed, prepare_environment
 from vero.sandbox.protocol import AGENT, BoxSpec, Command
@@ -31,8 +34,8 @@ def agent(sandbox, tmp_path):
         bundle = Bundle(tree=str(tmp_path), folder=folder, config=AgentConfig(command=command, **config))
         environment = await prepare_environment(sandbox, bundle, "test")
 
-        async def run(warm=True, doors=None, env=None, stdin=b"task"):
-            async with sandbox.open(BoxSpec("test", environment.mounts, doors or {})) as box:
+        async def run(warm=True, doors=None, env=None, stdin=b"task", **needs):
+            async with sandbox.open(BoxSpec("test", environment.mounts, doors or {}, **needs)) as box:
                 urls = {name: box.url(name) for name in doors or {}}
                 variables = {**environment.env, **(env or {}), **urls}
                 warmth = environment.warmth if warm else None
@@ -89,6 +92,15 @@ ALIKE = {
                 print(list(ThreadPoolExecutor().map(abs, [-1])), asyncio.run(asyncio.to_thread(abs, -2)))
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     print(pool.map(abs, [-3]), subprocess.run("exit 4", shell=True).returncode)
+        """
+    },
+    "orphan": {
+        "agent.py": """
+            import os, subprocess, time
+            orphan = subprocess.run("sleep 0.05 >/dev/null & echo $!", shell=True, stdout=-1).stdout
+            while os.path.exists(f"/proc/{int(orphan)}"):
+                time.sleep(0.01)
+            print("collected")
         """
     },
     "order of a set": {"agent.py": "print(set('abcdefghij'))"},
@@ -166,12 +178,15 @@ async def test_no_earlier_trial_is_in_a_forks_memory(agent):
         assert (outcome.start, outcome.stdout.decode().split()) == ("warm", [key])
 
 
-async def test_killed_interpreter_is_the_sandboxs_fault_and_later_trials_still_run(agent):
+@pytest.mark.parametrize("victim", ["server", "keeper"])
+async def test_killed_interpreter_is_the_sandboxs_fault_and_later_trials_still_run(agent, victim):
     async def kill_the_server(connection):
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error):
                 if "forkserver" in " ".join(child.cmdline()):
-                    child.children()[0].children()[0].kill()
+                    (server,) = child.children()
+                    keeper = next(process for process in server.children() if process.children())
+                    (server if victim == "server" else keeper).kill()
 
     code = """
         import os, socket, time
@@ -220,3 +235,68 @@ async def test_openai_sdk_starts_warm_with_each_trials_own_key_and_variables(age
     code = "import os; os.environ['OPENAI_API_VERSION'] = '7'; import openai; print(openai.api_version)"
     outcome, _ = await (await agent({"agent.py": code}))()
     assert (outcome.start, outcome.stdout) == ("cold", b"7\n")
+
+
+async def test_first_process_gives_nothing_away_and_heeds_no_signal(agent):
+    """It shares the keeper's memory and descriptors."""
+    code = """
+        import ctypes, os, resource, signal, time
+        def refused(attempt):
+            try:
+                attempt()
+            except OSError:
+                return True
+        for name in ("mem", "environ", "maps", "fd/0", "fdinfo/0", "root/tmp", "cwd", "ns/mnt", "ns/user"):
+            assert refused(lambda: os.open(f"/proc/1/{name}", os.O_RDONLY)), name
+        assert refused(lambda: open("/proc/1/oom_score_adj", "w"))
+        seize = 0x4206
+        assert ctypes.CDLL(None).ptrace(seize, 1, None, None) == -1
+        refused(lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)))
+        for number in range(1, signal.NSIG):
+            refused(lambda: os.kill(1, number))
+        time.sleep(0.3)
+        print(os.getpid(), sorted(name for name in os.listdir("/proc") if name.isdigit()))
+    """
+    run = await agent({"agent.py": code})
+    for outcome, _ in (await run(), await run()):
+        assert (outcome.start, outcome.stderr, outcome.stdout) == ("warm", b"", b"2 ['1', '2']\n")
+
+
+async def test_command_that_has_its_parent_trace_it_ends_no_trial_but_its_own(agent):
+    code = """
+        import ctypes, os, signal, sys
+        if sys.stdin.read() == "trace":
+            ctypes.CDLL(None).ptrace(0, 0, None, None)
+            os.kill(os.getpid(), signal.SIGUSR1)
+    """
+    run = await agent({"agent.py": code})
+    outcomes = [(await run(stdin=word))[0] for word in (b"trace", b"")]
+    assert [(outcome.start, outcome.exit_code) for outcome in outcomes] == [("warm", 137), ("warm", 0)]
+
+
+GREEDY_AFTER_A_REST = {
+    "itself": "time.sleep(0.6); held = b'x' * 200_000_000",
+    "its child": "os.fork() and os.wait(); time.sleep(0.6); held = b'x' * 200_000_000",
+    "many segments that nobody holds": """
+for _ in range(200):
+    libc.shmat.restype = ctypes.c_void_p
+    place = libc.shmat(libc.shmget(0, 1 << 20, 0o600), None, 0)
+    ctypes.memset(place, 1, 1 << 20)
+    libc.shmdt(ctypes.c_void_p(place))
+""",
+}
+
+
+@pytest.mark.parametrize("case", GREEDY_AFTER_A_REST)
+async def test_memory_that_is_taken_later_or_left_aside_meets_the_limit(agent, case):
+    code = f"import ctypes, os, time\nlibc = ctypes.CDLL(None)\n{GREEDY_AFTER_A_REST[case]}\ntime.sleep(20)"
+    outcome, _ = await (await agent({"agent.py": code}))(limits=Limits(memory_mb=128))
+    assert (outcome.start, outcome.stopped) == ("warm", "memory")
+
+
+@pytest.mark.parametrize("warm", [True, False])
+async def test_time_is_not_cut_short_when_vero_hears_late_of_the_start(agent, monkeypatch, warm):
+    run = await agent({"agent.py": "import time; time.sleep(0.3)"})
+    hear = socket.recv_fds
+    monkeypatch.setattr(socket, "recv_fds", lambda *arguments: time.sleep(0.5) or hear(*arguments))
+    assert (await run(warm))[0].seconds >= 0.3

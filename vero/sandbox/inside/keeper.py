@@ -15,9 +15,10 @@ import time
 from . import kernel
 from .preload import suits
 from .supervisor import announce_start, watch
-from .usage import Usage
+from .usage import RestingUsage
 from .wire import BOXES, STARTED, WARM, Order, pack_order, read_order, receive_descriptors, send_descriptors
 
+_CREDENTIALS_BYTES = 12
 _SET_FLAGS = 0x8914
 _LOOPBACK_UP = b"lo".ljust(16, b"\0") + (0x41).to_bytes(2, sys.byteorder).ljust(24, b"\0")
 
@@ -70,15 +71,15 @@ def _run(server: int, preloaded: Order, control: int, streams: list[int], order:
     line, far_end = _socket.socketpair()
     try:
         streams.append(far_end.detach())
+        line.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
         _ask_for_fork(server, streams, order)
         line.sendall(pack_order(**vars(order)))
-        if line.recv(1) != STARTED:
-            raise EOFError
+        usage = RestingUsage(order, _await_fork(line))
         how = WARM if suits(order, preloaded.names, preloaded.variables) else STARTED
         announce_start(control, how, order)
         began = time.monotonic()
         line.send(how)
-        return watch(control, line.fileno(), lambda: _status(line), Usage(order), began)
+        return watch(control, line.fileno(), lambda: _status(line), usage, began)
     finally:
         line.close()
 
@@ -88,6 +89,14 @@ def _ask_for_fork(server: int, descriptors: list[int], order: Order) -> None:
         descriptors.append(os.open(f"/proc/thread-self/ns/{name}", os.O_RDONLY))
     send_descriptors(server, b".", descriptors)
     _close(descriptors)
+
+
+def _await_fork(line: _socket.socket) -> int:
+    """Its process id, which the kernel sends with its word."""
+    word, sender, _, _ = line.recvmsg(1, _socket.CMSG_LEN(_CREDENTIALS_BYTES))
+    if word != STARTED:
+        raise EOFError
+    return memoryview(sender[0][2]).cast("i")[0]
 
 
 def _status(line: _socket.socket) -> int:

@@ -11,6 +11,9 @@ _LEAST_FILE = 4096
 """What an empty file counts as, so that a flood of them meets the disk limit too."""
 _REST = 20
 """A walk of the box's files is followed by a rest this many times as long, and of a second at least."""
+_LONGEST_REST = 0.9
+_TIME_ON_A_CORE = 2
+"""With a process's id, it names that process's clock."""
 
 
 def _text(path: str) -> bytes:
@@ -102,6 +105,33 @@ class Usage:
         used = _bytes_under(self._order.writable, most) + _nameless_bytes(members)
         self._next_walk = time.monotonic() + max(1, _REST * (time.monotonic() - began))
         return used >= most
+
+
+class RestingUsage(Usage):
+    """Looks less often while the command is the only process and has not run, as when it waits for a model."""
+
+    def __init__(self, order: Order, command: int) -> None:
+        """`command` is its process id as the supervisor knows it."""
+        super().__init__(order)
+        self._clock = ~command << 3 | _TIME_ON_A_CORE
+        self._alone = False
+        self._ran = self._rest_until = 0.0
+
+    def exceeded(self, last_look: bool) -> str | None:
+        now = time.monotonic()
+        try:
+            ran = time.clock_gettime(self._clock)
+        except OSError:
+            return super().exceeded(last_look)
+        if self._alone and ran == self._ran and now < self._rest_until and not last_look:
+            return None
+        self._ran, self._rest_until = ran, now + _LONGEST_REST
+        return super().exceeded(last_look)
+
+    def members(self) -> list[int]:
+        members = super().members()
+        self._alone = len(members) == 1
+        return members
 
 
 def _detached_segments() -> int:
