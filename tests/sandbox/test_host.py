@@ -105,7 +105,8 @@ async def test_open_network_keeps_its_doors(sandbox):
 )
 async def test_every_way_of_filling_the_disk_meets_the_limit(sandbox, script):
     assert (await run(sandbox, script, limits=Limits(disk_mb=8))).stopped == "disk"
-    assert not list(sandbox.scratch.boxes.iterdir())
+    while list(sandbox.scratch.boxes.iterdir()):
+        await asyncio.sleep(0.02)
 
 
 async def test_files_that_vero_put_in_do_not_count_against_the_disk(sandbox, tmp_path):
@@ -197,7 +198,7 @@ def _lives(process):
 
 async def _check_another():
     other = Bubblewrap()
-    await other.check()
+    await run(other, "true")
     await other.close()
 
 

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import AsyncIterator, Hashable, Sequence
 from dataclasses import replace
 
@@ -31,6 +32,9 @@ _ALLOW = (
     "bubblewrap needs user namespaces. On Ubuntu 24.04 and later, give bwrap an AppArmor profile that "
     "allows them; in a container, run it with --privileged. See docs/sandboxes.md."
 )
+_TRUST_SECONDS = 10
+_trusted_until: dict[str, float] = {}
+"""A run checks as it is planned and again as it starts. One box will do for both."""
 
 
 def _program() -> str:
@@ -170,7 +174,9 @@ class Bubblewrap(HostSandbox):
         return _program()
 
     async def check(self) -> None:
-        _program()
+        program = _program()
+        if time.monotonic() < _trusted_until.get(program, 0):
+            return
         try:
             async with self.open(BoxSpec(owner="check")) as box:
                 outcome = await box.run(Command("true", timeout=60))
@@ -178,6 +184,7 @@ class Bubblewrap(HostSandbox):
             raise SandboxError(f"{error.message} {_ALLOW}") from error
         if outcome.exit_code != 0:
             raise SandboxError(f"bubblewrap could not run a shell: {outcome.stderr.decode(errors='replace')}")
+        _trusted_until[program] = time.monotonic() + _TRUST_SECONDS
 
     @contextlib.asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator[Box]:

@@ -78,8 +78,7 @@ class HostBox(ABC):
                         self._open_doors_on_host(stack)
                 yield
         finally:
-            # Even a small folder can wait on the disk for milliseconds, which would stall every other trial.
-            await asyncio.to_thread(self.files.remove)
+            await self.scratch.removals.add(self.files.remove)
 
     async def run(self, command: Command) -> Outcome:
         with blamed_on_sandbox("start a command"), self._execution(command) as execution:

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from vero.records.temporary import BOXES, TEMPORARY, locked_folder
+from vero.sandbox.removals import Removals
 
 FEW_FILES = 48
 """So few are made in less time than it takes to hand the work to a thread."""
@@ -35,11 +36,13 @@ class Scratch:
         shutil.copytree(source, self.programs / "inside", ignore=shutil.ignore_patterns("__pycache__"))
         compileall.compile_dir(self.programs, quiet=2, stripdir=str(self.programs))
         open_to_all(self.folder)
+        self.removals = Removals()
 
     def new_box(self) -> Path:
         return self.boxes / str(next(self._numbers))
 
     def close(self) -> None:
+        self.removals.close()
         remove_tree(self.folder)
         os.close(self._lock)
 
