@@ -34,6 +34,12 @@ def test_hostile_text_stays_text_in_every_format(history, names):
     )
 
 
+def test_markdown_keeps_the_space_before_a_remark(history):
+    campaign = report_on(Window(history.store), "c1")
+    winner = json.loads(campaign.render("json"))["campaign"]["winner"]["commit"]
+    assert f"| {winner[:8]} (winner) |" in campaign.render("md")
+
+
 def test_a_reports_command_reproduces_it_and_changed_tasks_are_flagged(vero, store, tmp_path):
     agent, suite = (
         make_agent(tmp_path / "my agent", HALF_RIGHT),

@@ -71,7 +71,7 @@ def _unless_markup(make_safe: Callable[[str], str]) -> Callable[[object], object
 
 def _markdown_text(text: str) -> str:
     """One line in which nothing is a tag, a link, a mention or a table's edge."""
-    return _MARKDOWN.sub(lambda match: f"&#{ord(match[0])};", " ".join(printable(text).split()))
+    return _MARKDOWN.sub(lambda match: f"&#{ord(match[0])};", re.sub(r"\s+", " ", printable(text)))
 
 
 def _fenced(text: str, language: str = "") -> Markup:
