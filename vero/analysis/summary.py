@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from vero.analysis.statistics import Interval, mean_interval, pass_hat_k
 from vero.records.frozen import Frozen
+from vero.records.tally import task_scores
 from vero.store.calls import Spend
 from vero.store.store import Store
 from vero.store.tables import Experiment
@@ -80,21 +81,13 @@ class Summary(Frozen):
 
 def task_means(trials: Iterable[Any]) -> dict[tuple[str, str], float]:
     """Each scored task's mean over its attempts, by split and id: repeats are clustered by task."""
-    scores = _task_scores(trials)
+    scores = task_scores(trials)
     return {key: fmean(scores[key]) for key in sorted(scores)}
-
-
-def _task_scores(trials: Iterable[Any]) -> dict[tuple[str, str], list[float]]:
-    scores = defaultdict(list)
-    for trial in trials:
-        if trial.score is not None:
-            scores[trial.split, trial.task_id].append(trial.score)
-    return scores
 
 
 def _pass_rates(trials: Iterable[Any], attempts: int) -> dict[int, float]:
     """Each k is over the tasks that have that many scored attempts."""
-    tallies = [(sum(score >= 1 for score in own), len(own)) for own in _task_scores(trials).values()]
+    tallies = [(sum(score >= 1 for score in own), len(own)) for own in task_scores(trials).values()]
     rates = {
         k: [rate for tally in tallies if (rate := pass_hat_k(*tally, k)) is not None]
         for k in range(1, min(attempts, LARGEST_K) + 1)

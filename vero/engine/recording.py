@@ -1,11 +1,11 @@
 """Rule 9: a finished trial is durable before anyone hears of it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from statistics import fmean
 from typing import Any
 
 from vero.engine.surroundings import note, seen_in
-from vero.records.tally import Outcome, Tally
+from vero.records.tally import Outcome, Tally, task_scores
 from vero.records.text import clip
 from vero.records.trial import Output, TrialRecord, TrialRequest, TrialResult
 from vero.store.store import Store
@@ -58,9 +58,8 @@ def trial_values(
 def completion(store: Store, experiment: Experiment) -> dict[str, Any]:
     """The values that mark an experiment complete."""
     names = ("split", "task_id", "score", "seconds", "contaminated", "copied_from")
-    trials, scores = store.trials.columns(*names, experiment_id=experiment.id), defaultdict(list)
-    for trial in trials:
-        scores[trial.split, trial.task_id].append(trial.score)
+    trials = store.trials.columns(*names, experiment_id=experiment.id)
+    scores = task_scores(trials)
     outcomes = Counter(
         (fmean(each), sum(score >= 1 for score in each), len(each)) for each in scores.values()
     )

@@ -1,6 +1,8 @@
 """A complete experiment's results in brief, so that rankings need not read its trials."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from vero.records.frozen import Frozen
 
@@ -21,3 +23,12 @@ class Tally(Frozen):
     cost_usd: float | None
     """Both for one trial on average. The cost is the agent's own, as if no call had been reused."""
     contaminated: int
+
+
+def task_scores(trials: Iterable[Any]) -> dict[tuple[str, str], list[float]]:
+    """The scores of each task's attempts, by split and id. Unscored ones are left out."""
+    scores = defaultdict(list)
+    for trial in trials:
+        if trial.score is not None:
+            scores[trial.split, trial.task_id].append(trial.score)
+    return scores
