@@ -230,6 +230,25 @@ async def test_greedy_command_is_stopped_and_its_neighbour_is_unharmed(rig, limi
     assert (neighbour.stdout, neighbour.exit_code) == (b"well\n", 0)
 
 
+LEFT_TO_A_CHILD = {
+    "memory": "held = b'x' * 400_000_000; time.sleep(600)",
+    "processes": "[threading.Thread(target=time.sleep, args=[600]).start() for _ in range(200)]",
+}
+
+
+@pytest.mark.parametrize("limit", LEFT_TO_A_CHILD)
+async def test_limit_that_a_child_meets_stops_a_command_that_talks_on(rig, limit):
+    code = f"""
+        import os, threading, time
+        if not os.fork():
+            {LEFT_TO_A_CHILD[limit]}
+        while True:
+            print(end=".", flush=True)
+            time.sleep(0.02)
+    """
+    assert (await rig.run(code, timeout=30, limits=SMALL)).stopped == limit
+
+
 async def test_address_space_that_is_only_reserved_is_not_memory(rig):
     code = "import mmap, time; held = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE); time.sleep(0.4)"
     assert (await rig.run(code, limits=SMALL)).exit_code == 0

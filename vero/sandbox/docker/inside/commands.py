@@ -7,6 +7,7 @@ import resource
 import selectors
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -121,10 +122,14 @@ def run(request: Request, caller: Caller) -> Request:
     except (OSError, ValueError) as error:
         caller.write(f"{error}\n".encode(), ERRORS)
         return {"exit_code": 127, "stopped": None}
-    pipes = _Pipes(process, stdin, caller)
+    pipes, next_look = _Pipes(process, stdin, caller), 0.0
     while (code := _reap().get(process.pid)) is None:
-        if not pipes.move(_POLL_SECONDS) and _limits_met().get("processes") != before.get("processes"):
-            break
+        # The kernel may enforce a limit on any of the command's processes, and leave the rest running.
+        if time.monotonic() >= next_look:
+            if _limits_met() != before:
+                break
+            next_look = time.monotonic() + _POLL_SECONDS
+        pipes.move(_POLL_SECONDS)
     pipes.drain()
     met = [limit for limit, count in _limits_met().items() if count != before.get(limit)]
     result = {"exit_code": code, "stopped": met[-1] if met and code != 0 else None}
