@@ -19,6 +19,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import uv
 
 import vero
@@ -67,25 +68,31 @@ class Measure:
     """Of the process and all that it started. The provider's are left out."""
     megabytes: float
     """The peak resident memory of its largest process."""
+    stolen: float
+    """The share of the cores' time that a virtual machine's host gave to others."""
     output: str
 
     def __str__(self):
-        return f"{self.seconds:6.2f} s {self.cpu_seconds:6.2f} s of CPU {self.megabytes:4.0f} MB"
+        used = f"{self.seconds:6.2f} s {self.cpu_seconds:6.2f} s of CPU {self.megabytes:4.0f} MB"
+        return f"{used}  {self.stolen:3.0%} of the machine taken by its host"
 
 
 def measure(command, cwd, variables=None):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI_", "VERO_DATABASE"))}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        began = time.perf_counter()
+        began, steal = time.perf_counter(), psutil.cpu_times().steal
         process = subprocess.Popen(
             [*map(str, command)], cwd=cwd, env=inherited | (variables or {}), stdout=output, stderr=log
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, status
+        stolen = (psutil.cpu_times().steal - steal) / seconds / psutil.cpu_count()
         output.seek(0), log.seek(0)
         if status:
             sys.exit(f"{command} failed:\n{output.read()[-2000:]}{log.read()[-2000:]}")
-        return Measure(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
+        return Measure(
+            seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, stolen, output.read()
+        )
 
 
 @contextlib.contextmanager
