@@ -9,6 +9,7 @@ from tests.support import make_agent, make_suite
 from tools.drill_faults import AGENT, answer
 from tools.provider import last_text
 from vero.drivers.optimize import carry_on
+from vero.engine.stopping import stop_job
 from vero.records.errors import SandboxError
 from vero.records.progress import SILENT
 from vero.suites.question import Question
@@ -70,3 +71,17 @@ def test_a_commit_whose_sandboxes_did_not_all_start_cannot_win(store, tmp_path, 
         campaign.baseline,
         1,
     )
+
+
+def test_a_stop_names_an_evaluation_that_its_campaign_ends_at_once(store, tmp_path, monkeypatch):
+    campaign = start_campaign(store, tmp_path, sizes=(1, 1, 1))
+    campaign.evaluate()
+    assert store.campaigns.claim(1) and store.experiments.claim(1)
+    update = store.campaigns.update
+
+    def hear_at_once(job_id, **values):
+        update(job_id, **values, runner=None)
+        store.experiments.hand_over(1, None)
+
+    monkeypatch.setattr(store.campaigns, "update", hear_at_once)
+    assert stop_job(store, store.campaigns.get(1)) == ["c1", "e1"]

@@ -32,14 +32,17 @@ def stop_job(store: Store, job: Work) -> list[str]:
 
 
 def ask_to_stop(store: Store, job: Work) -> list[str]:
-    running = []
-    for jobs, filters in _family(store, job):
-        for member in jobs.find(**filters):
-            if member.running:
-                running.append(member.name)
-                if not member.stop_requested:
-                    jobs.update(member.id, stop_requested=True)
-    return running
+    # All are listed before any is asked: a job that hears at once ends what it started.
+    running = [
+        (jobs, member)
+        for jobs, filters in _family(store, job)
+        for member in jobs.find(**filters)
+        if member.running
+    ]
+    for jobs, member in running:
+        if not member.stop_requested:
+            jobs.update(member.id, stop_requested=True)
+    return [member.name for _, member in running]
 
 
 def _family(store: Store, job: Work) -> list[tuple[Jobs[Any], dict[str, Any]]]:
