@@ -32,6 +32,10 @@ def _limits_met() -> dict[str, list[str]]:
     return counts
 
 
+def _met_since(before: dict[str, list[str]]) -> list[str]:
+    return [limit for limit, count in _limits_met().items() if count != before.get(limit)]
+
+
 def _start(request: Request) -> "subprocess.Popen[bytes]":
     user = find_user(request["user"])
     env = {"HOME": user.home, **request["env"]}
@@ -126,12 +130,12 @@ def run(request: Request, caller: Caller) -> Request:
     while (code := _reap().get(process.pid)) is None:
         # The kernel may enforce a limit on any of the command's processes, and leave the rest running.
         if time.monotonic() >= next_look:
-            if _limits_met() != before:
+            if _met_since(before):
                 break
             next_look = time.monotonic() + _POLL_SECONDS
         pipes.move(_POLL_SECONDS)
     pipes.drain()
-    met = [limit for limit, count in _limits_met().items() if count != before.get(limit)]
+    met = _met_since(before)
     result = {"exit_code": code, "stopped": met[-1] if met and code != 0 else None}
     if request["lasting"] and code is not None:
         caller.finish(result)
