@@ -1,7 +1,5 @@
 """What each page holds. The JSON API, the dashboard and the reports all show these same values."""
 
-import json
-from dataclasses import dataclass
 from typing import Any
 
 from vero.analysis.comparison import Comparison
@@ -9,14 +7,11 @@ from vero.analysis.leaderboard import Board, By, board, rankable
 from vero.analysis.summary import Summary
 from vero.analysis.trace import Trace, TrialSummary, trace
 from vero.campaign.breakdowns import comparison_by, summary_by
-from vero.campaign.disclosure import ResultsView
-from vero.campaign.holdout import HOLDOUT_STEP
-from vero.campaign.verdict import CampaignResult, verdict_of
 from vero.records.frozen import Frozen
 from vero.records.goal import SCORE
-from vero.store.tables import Experiment, Step
-from vero.studies.records import StudyResults, StudySummary
-from vero.studies.results import study_results, study_summary
+from vero.reports.campaign_pages import CampaignPages
+from vero.reports.paging import Paging as Paging
+from vero.store.tables import Experiment
 from vero.system.errors import Refusal, VeroError
 from vero.system.text import clip
 from vero.versioning.command import GitFailed
@@ -26,17 +21,6 @@ ROWS = 20
 TRIAL_ROWS = 100
 BOARDS = 4
 DIFF_CHARACTERS = 200_000
-STEP_CHARACTERS = 6_000
-
-
-class Paging(Frozen):
-    page: int
-    pages: int
-
-    @classmethod
-    def of(cls, page: int, total: int, size: int) -> "Paging":
-        pages = max(1, -(-total // size))
-        return cls(page=min(max(page, 1), pages), pages=pages)
 
 
 class ExperimentsPage(Frozen):
@@ -58,34 +42,6 @@ class TrialPage(Frozen):
     feedback: list[dict[str, Any]]
 
 
-class CampaignsPage(Frozen):
-    campaigns: list[CampaignResult]
-    paging: Paging
-
-
-class StepView(Frozen):
-    kind: str
-    title: str
-    commit: str | None
-    content: str
-
-
-class CampaignPage(Frozen):
-    campaign: CampaignResult
-    running: bool
-    steps: list[StepView]
-    paging: Paging
-
-
-class StudiesPage(Frozen):
-    studies: list[StudySummary]
-    paging: Paging
-
-
-class StudyPage(Frozen):
-    study: StudyResults
-
-
 class ComparePage(Frozen):
     a: Summary
     b: Summary
@@ -103,14 +59,7 @@ class LeaderboardPage(Frozen):
     paging: Paging
 
 
-@dataclass(frozen=True)
-class Pages:
-    """`whole` puts everything on one page, as a report needs."""
-
-    view: ResultsView
-    page: int = 1
-    whole: bool = False
-
+class Pages(CampaignPages):
     def experiments(self) -> ExperimentsPage:
         paging, rows = self._slice(self.view.store.experiments.count(), ROWS)
         found = self.view.experiments(newest_first=True, **rows)
@@ -145,32 +94,6 @@ class Pages:
             feedback=[note.model_dump(include={"rating", "text", "created_at"}) for note in notes],
         )
 
-    def campaigns(self) -> CampaignsPage:
-        campaigns = self.view.store.campaigns
-        paging, rows = self._slice(campaigns.count(), ROWS // 2)
-        found = campaigns.find(newest_first=True, **rows)
-        return CampaignsPage(
-            campaigns=[verdict_of(self.view, each, edits=False) for each in found], paging=paging
-        )
-
-    def campaign(self, name: str, by: str | None = None) -> CampaignPage:
-        store = self.view.store
-        campaign = store.campaigns.get(name)
-        kinds = {step.kind for step in store.steps.columns("kind", campaign_id=campaign.id)} - {HOLDOUT_STEP}
-        paging, rows = self._slice(store.steps.count(campaign_id=campaign.id, kind=kinds), TRIAL_ROWS)
-        steps = [self._step(step) for step in store.steps.find(campaign_id=campaign.id, kind=kinds, **rows)]
-        verdict = verdict_of(self.view, campaign, by=by)
-        return CampaignPage(campaign=verdict, running=campaign.running, steps=steps, paging=paging)
-
-    def studies(self) -> StudiesPage:
-        studies = self.view.store.studies
-        paging, rows = self._slice(studies.count(), ROWS // 2)
-        found = studies.find(newest_first=True, **rows)
-        return StudiesPage(studies=[study_summary(self.view, each) for each in found], paging=paging)
-
-    def study(self, name: str) -> StudyPage:
-        return StudyPage(study=study_results(self.view, self.view.store.studies.get(name)))
-
     def compare(self, a: str, b: str, task: str | None = None, by: str | None = None) -> ComparePage:
         view = self.view
         first, second = view.experiment(a), view.experiment(b)
@@ -203,20 +126,6 @@ class Pages:
         ]
         return LeaderboardPage(by=by, boards=boards, paging=paging)
 
-    def _slice(self, total: int, size: int) -> tuple[Paging, dict[str, Any]]:
-        size = max(1, total) if self.whole else size
-        paging = Paging.of(self.page, total, size)
-        return paging, {"skip": (paging.page - 1) * size, "first": size}
-
     def _seconds(self, experiment: Experiment) -> float | None:
         known = experiment.complete and self.view.shows_all(experiment)
         return experiment.tally.seconds if known and experiment.tally else None
-
-    def _step(self, step: Step) -> StepView:
-        content = self.view.store.artifacts.get_json(step.artifact) if step.artifact else None
-        text = (
-            ""
-            if content is None
-            else clip(json.dumps(content, indent=2, ensure_ascii=False), STEP_CHARACTERS)
-        )
-        return StepView(kind=step.kind, title=step.title, commit=step.commit, content=text)

@@ -1,111 +1,31 @@
-"""The dashboard's routes. Each page is HTML at its path, and JSON at the same path under /api."""
+"""The dashboard's server. Each page is HTML at its path, and JSON at the same path under /api."""
 
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from pydantic_core import to_json
 
-from vero.api import campaigns, running
-from vero.api.reports import By, LiveResults
-from vero.records.frozen import Frozen
-from vero.records.settings import CampaignSettings, RunSettings
-from vero.records.suite import SplitChoice
+from vero.api.reports import LiveResults
 from vero.reports.pages import Pages
 from vero.reports.rendering import STATIC, render_html
 from vero.system.config import validate
 from vero.system.errors import VeroError
+from vero.web import campaign_routes, result_routes
+from vero.web.actions import ACTIONS
 from vero.web.guard import HEADERS, Guard, cookie_name
+from vero.web.query import Query
 
 MAX_BODY_BYTES = 100_000
+PAGES = result_routes.PAGES | campaign_routes.PAGES
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-
-class Query(Frozen):
-    name: str = ""
-    page: int = 1
-    failed: bool = False
-    task: str = ""
-    attempt: int | None = None
-    split: str | None = None
-    a: str = ""
-    b: str = ""
-    by: str | None = None
-    k: int | None = None
-    suite: str | None = None
-
-
-class _Ranking(Frozen):
-    by: By
-
-
-def _ranked_by(query: Query) -> By:
-    """On other pages, `by` is a column of the tasks."""
-    return validate(_Ranking, {"by": query.by or "commit"}, "The address").by
-
-
-PAGES: dict[str, tuple[str, Callable[[Pages, Query], BaseModel]]] = {
-    "/experiments": ("experiments", lambda pages, q: pages.experiments()),
-    "/experiments/{name}": ("experiment", lambda pages, q: pages.experiment(q.name, q.failed, q.by)),
-    "/experiments/{name}/trial": ("trial", lambda pages, q: pages.trial(q.name, q.task, q.attempt, q.split)),
-    "/campaigns": ("campaigns", lambda pages, q: pages.campaigns()),
-    "/campaigns/{name}": ("campaign", lambda pages, q: pages.campaign(q.name, q.by)),
-    "/studies": ("studies", lambda pages, q: pages.studies()),
-    "/studies/{name}": ("study", lambda pages, q: pages.study(q.name)),
-    "/compare": ("compare", lambda pages, q: pages.compare(q.a, q.b, q.task, q.by)),
-    "/leaderboard": ("leaderboard", lambda pages, q: pages.leaderboard(_ranked_by(q), q.k, q.suite)),
-}
-
-
-class _Run(Frozen):
-    agent: str
-    suite: str
-    split: SplitChoice = "all"
-    task: list[str] | None = None
-    settings: RunSettings = RunSettings()
-
-
-class _Campaign(Frozen):
-    agent: str
-    suite: str
-    optimizer: str
-    optimizer_model: str | None = None
-    rules: CampaignSettings
-    settings: RunSettings = RunSettings()
-
-
-class _Feedback(Frozen):
-    task: str
-    attempt: int | None = None
-    split: str | None = None
-    rating: Literal[-1, 1] | None = None
-    text: str = Field("", max_length=10_000)
-
-
-def _fields(kind: type[Frozen], body: dict[str, Any]) -> dict[str, Any]:
-    return dict(validate(kind, body, "The request"))
-
-
-ACTIONS: dict[str, Callable[..., object]] = {
-    "/experiments": lambda live, body: running.run(**_fields(_Run, body), detach=True, home=live.home),
-    "/campaigns": lambda live, body: campaigns.optimize(
-        **_fields(_Campaign, body), detach=True, home=live.home
-    ),
-    "/jobs/{name}/stop": lambda live, body, name: {"stopped": running.stop(name, home=live.home)},
-    "/jobs/{name}/resume": lambda live, body, name: {
-        "resumed": running.resume_in_background(name, home=live.home)
-    },
-    "/experiments/{name}/feedback": lambda live, body, name: live.add_feedback(
-        name, **_fields(_Feedback, body)
-    ),
-}
-"""The POST routes under /api. Each takes the results, the request's body and the name in its path."""
 
 _STATUS = {
     "unauthorized": 401,

@@ -1,0 +1,57 @@
+"""The routes that change something."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pydantic import Field
+
+from vero.api import campaigns, running
+from vero.records.frozen import Frozen
+from vero.records.settings import CampaignSettings, RunSettings
+from vero.records.suite import SplitChoice
+from vero.system.config import validate
+
+
+class _Run(Frozen):
+    agent: str
+    suite: str
+    split: SplitChoice = "all"
+    task: list[str] | None = None
+    settings: RunSettings = RunSettings()
+
+
+class _Campaign(Frozen):
+    agent: str
+    suite: str
+    optimizer: str
+    optimizer_model: str | None = None
+    rules: CampaignSettings
+    settings: RunSettings = RunSettings()
+
+
+class _Feedback(Frozen):
+    task: str
+    attempt: int | None = None
+    split: str | None = None
+    rating: Literal[-1, 1] | None = None
+    text: str = Field("", max_length=10_000)
+
+
+def _fields(kind: type[Frozen], body: dict[str, Any]) -> dict[str, Any]:
+    return dict(validate(kind, body, "The request"))
+
+
+ACTIONS: dict[str, Callable[..., object]] = {
+    "/experiments": lambda live, body: running.run(**_fields(_Run, body), detach=True, home=live.home),
+    "/campaigns": lambda live, body: campaigns.optimize(
+        **_fields(_Campaign, body), detach=True, home=live.home
+    ),
+    "/jobs/{name}/stop": lambda live, body, name: {"stopped": running.stop(name, home=live.home)},
+    "/jobs/{name}/resume": lambda live, body, name: {
+        "resumed": running.resume_in_background(name, home=live.home)
+    },
+    "/experiments/{name}/feedback": lambda live, body, name: live.add_feedback(
+        name, **_fields(_Feedback, body)
+    ),
+}
+"""The POST routes under /api. Each takes the results, the request's body and the name in its path."""

@@ -1,0 +1,10 @@
+"""The pages of campaigns and studies."""
+
+from vero.web.query import Routes
+
+PAGES: Routes = {
+    "/campaigns": ("campaigns", lambda pages, q: pages.campaigns()),
+    "/campaigns/{name}": ("campaign", lambda pages, q: pages.campaign(q.name, q.by)),
+    "/studies": ("studies", lambda pages, q: pages.studies()),
+    "/studies/{name}": ("study", lambda pages, q: pages.study(q.name)),
+}
