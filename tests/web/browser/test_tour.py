@@ -1,43 +1,15 @@
-import shutil
 import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import vero
-from tests.support import make_agent, make_suite, unavailable
+from tests.support import make_agent, make_suite
 from vero.campaign.disclosure import ResultsView
 from vero.reports.files import replay_of
 
 pytestmark = pytest.mark.xdist_group("web")
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser(history):
-    """Comes after `history`, which cannot be built while Playwright's event loop runs in this thread."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        unavailable("Chromium is not on the PATH")
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script errs, breaks the content policy, or opens a dialog."""
-    context, trouble = browser.new_context(), []
-    context.set_default_timeout(120_000)
-    opened = context.new_page()
-    opened.on("pageerror", trouble.append)
-    opened.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    opened.on("console", lambda message: "Content Security" in message.text and trouble.append(message.text))
-    yield opened
-    context.close()
-    assert trouble == []
 
 
 def test_a_reader_can_click_from_a_campaign_to_both_traces_of_a_fixed_task(page, history, serving):
