@@ -74,6 +74,14 @@ class LiveResults:
     def pages(self, page: int = 1) -> Pages:
         return Pages(ResultsView(self._store, unseal=self._unseal), page)
 
+    def report(self, name: str, other: str | None, by: str | None = None, tasks: bool = False) -> Report:
+        view = self.pages().view
+        made = report_on(view, name, other, by)
+        return with_tasks(view, made) if tasks else made
+
+    def replay(self, name: str) -> Report:
+        return replay_of(self.pages().view, name)
+
     def add_feedback(
         self, name: str, task: str, attempt: int | None, split: str | None, rating: int | None, text: str
     ) -> dict[str, object]:

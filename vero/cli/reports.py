@@ -11,6 +11,7 @@ from vero import api, cli
 from vero.cli.experiments import By, Id
 from vero.cli.frame import Json, Unseal, group
 from vero.cli.output import print_json, say
+from vero.system.errors import VeroError
 
 commands = group()
 
@@ -97,16 +98,22 @@ def replay(name: Id, output: Output = None, unseal: Unseal = False, as_json: Jso
     Example:
       vero replay e12 -o e12.html
     """
+    if output and output.suffix.lower() not in ("", ".html", ".htm"):
+        raise VeroError(
+            f"A replay is HTML, so {output.name} would mislead. Name a .html file, or use `vero report` "
+            "for Markdown, JSON or CSV."
+        )
     made = api.reports.replay(name, unseal=unseal)
-    _deliver(made.render("html"), output or Path(f"{dict(made.page)['experiment'].id}.html"), as_json)
+    _deliver(made.render("html"), output or Path(f"{made.name}.html"), as_json)
 
 
 def _deliver(text: str, output: Path | None, as_json: bool) -> None:
+    from vero.reports.files import encoded
+
     if output is None:
         print(text, end="")
         return
-    # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
-    output.write_text(text, encoding="utf-8-sig" if output.suffix.lower() == ".csv" else "utf-8")
+    output.write_bytes(encoded(text, output.suffix.lower().removeprefix(".")))
     if as_json:
         print_json({"file": str(output)})
     else:

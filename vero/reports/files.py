@@ -44,6 +44,12 @@ class Report:
     tasks: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
     """By split and id, the columns that end a task's rows in CSV."""
 
+    @property
+    def name(self) -> str:
+        """For its file: the ids of what it is about, such as `c1` or `e3-e4`."""
+        about = (getattr(self.page, key, None) for key in ("experiment", "campaign", "study", "a", "b"))
+        return "-".join(each.id for each in about if each)
+
     def render(self, kind: Format) -> str:
         values = {**dict(self.page), "provenance": self.sources, **self.extras}
         values.pop("paging", None)
@@ -91,9 +97,14 @@ def format_for(file: Path | None, default: Format) -> Format:
     return endings.get(ending, default)
 
 
+def encoded(text: str, ending: str) -> bytes:
+    """Excel reads a CSV file as UTF-8 only if it starts with a byte order mark."""
+    return text.encode("utf-8-sig" if ending == "csv" else "utf-8")
+
+
 def report_on(view: ResultsView, name: str, other: str | None = None, by: str | None = None) -> Report:
     """On an experiment, a campaign, a study, or two experiments side by side."""
-    if other:
+    if other is not None:
         return _comparison(view, name, other, by)
     if kind_of(name) == "campaign":
         return _campaign(view, name, by)

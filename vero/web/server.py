@@ -14,12 +14,12 @@ from pydantic_core import to_json
 from vero.api.reports import LiveResults
 from vero.reports.pages import Pages
 from vero.reports.rendering import STATIC, render_html
-from vero.system.config import validate
 from vero.system.errors import VeroError
 from vero.web import campaign_routes, result_routes
 from vero.web.actions import ACTIONS
+from vero.web.downloads import add_downloads
 from vero.web.guard import HEADERS, Guard, cookie_name
-from vero.web.query import Query
+from vero.web.query import Query, query_of
 
 MAX_BODY_BYTES = 100_000
 PAGES = result_routes.PAGES | campaign_routes.PAGES
@@ -49,6 +49,7 @@ class Dashboard:
                 app.router.add_get(prefix + path, partial(self._page, *page))
         for path, action in ACTIONS.items():
             app.router.add_post(f"/api{path}", partial(self._act, action))
+        add_downloads(app.router, self.results)
         app.router.add_static("/static", STATIC)
         return app
 
@@ -78,10 +79,7 @@ class Dashboard:
     async def _page(
         self, template: str, load: Callable[[Pages, Query], BaseModel], request: web.Request
     ) -> web.Response:
-        given = {
-            key: value for key, value in {**request.query, **request.match_info}.items() if key != "token"
-        }
-        query = validate(Query, given, "The address")
+        query = query_of(request)
 
         def respond() -> web.Response:
             page = load(self.results.pages(query.page), query)
