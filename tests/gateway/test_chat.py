@@ -6,7 +6,7 @@ import pytest
 
 from tools.provider import KEY, Fail, Say
 from vero.gateway import api_server
-from vero.gateway import recordings as kept
+from vero.gateway import exchange_writer as kept
 from vero.records.settings import ModelChoice
 from vero.system.errors import ProviderError, VeroError
 

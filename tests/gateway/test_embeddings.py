@@ -86,7 +86,7 @@ async def test_repeated_call_is_reused_and_costs_nothing(provider, connect, stor
 async def test_reply_too_large_to_keep_is_traced_and_paid_for_again(
     provider, connect, exchanges, monkeypatch
 ):
-    monkeypatch.setattr("vero.gateway.recordings.LARGEST_VECTORS", 200)
+    monkeypatch.setattr("vero.gateway.exchange_writer.LARGEST_VECTORS", 200)
     replies = [await post(await connect(reuse_scope="runs"), ["a", "b"]) for _ in range(2)]
     assert replies[0] == replies[1] and provider.received == 2
     assert turns(exchanges()[0])[-1].text == "(vectors: 2)"

@@ -1,9 +1,11 @@
 """One trial in full: its task, what the agent did, and how it was graded."""
 
+from collections import defaultdict
+
 from pydantic import JsonValue
 
 from vero.analysis.formatting import timestamp, why_unscored
-from vero.gateway.transcript import Turn, turns
+from vero.gateway.transcript import Transcript, Turn
 from vero.records.call import Exchange
 from vero.records.frozen import Frozen
 from vero.records.trial import MARKS, Fault, TrialRecord
@@ -108,9 +110,11 @@ def trace(store: Store, trial: Trial) -> Trace:
 
 def traced(store: Store, calls: list[Call]) -> list[TracedCall]:
     result, earlier = [], dict[tuple[str, str], list[Turn]]()
+    transcripts = defaultdict[tuple[str, str], Transcript](Transcript)
     for call in calls:
         exchange = store.artifacts.get(call.artifact, Exchange) if call.artifact else None
-        said, before = turns(exchange) if exchange else [], earlier.get((call.role, call.model), [])
+        said = transcripts[call.role, call.model].turns(exchange) if exchange else []
+        before = earlier.get((call.role, call.model), [])
         repeated = len(before) if said[: len(before)] == before and len(said) > len(before) else 0
         earlier[call.role, call.model] = said
         result.append(

@@ -14,6 +14,7 @@ from vero.campaign.disclosure import ResultsView
 from vero.records.frozen import Frozen
 from vero.records.progress import Progress
 from vero.records.stop_reason import StopReason
+from vero.store.references import referenced_artifacts
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Row, Study
 from vero.system.errors import Refusal, VeroError
@@ -94,13 +95,15 @@ def _require_exportable(view: ResultsView, group: list[Work]) -> None:
 
 
 def _write(store: Store, jobs: list[Work], archive: ZipFile, progress: Progress) -> None:
-    artifacts, commits = set[str](), set[str]()
+    commits = set[str]()
     for table in fmt.TABLES:
         with archive.open(fmt.rows_name(table), "w", force_zip64=True) as lines:
             for row in _rows(store, jobs, table):
                 lines.write(to_json(row.model_dump(mode="json", exclude={"runner"})) + b"\n")
                 commits |= fmt.commits_of(row)
-                artifacts.update(filter(None, [getattr(row, "artifact", None)]))
+    artifacts = referenced_artifacts(
+        store, (row for table in fmt.TABLES for row in _rows(store, jobs, table))
+    )
     try:
         for done, artifact in enumerate(sorted(artifacts)):
             progress.count("Exporting traces", done, len(artifacts))

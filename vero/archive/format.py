@@ -10,7 +10,8 @@ from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Row, Step, Study
 from vero.studies.state import StudyState
 
-VERSION = 1
+VERSION = 2
+"""Since 2, the artifact of a call may continue another: see `store/exchanges.py`."""
 MANIFEST, PACK = "manifest.json", "commits.pack"
 TABLES = (
     "studies",

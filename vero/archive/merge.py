@@ -19,6 +19,7 @@ from vero.archive import format as fmt
 from vero.campaign.commits import ref_group
 from vero.records.frozen import Frozen
 from vero.records.progress import Progress
+from vero.store.references import referenced_artifacts
 from vero.store.store import Store
 from vero.store.tables import Account, Call, Campaign, Experiment, Job, Row
 from vero.system.errors import VeroError
@@ -142,12 +143,8 @@ class Imported(Frozen):
 def merge(store: Store, file: Path, progress: Progress) -> Imported:
     """Files go first and rows last, in one transaction, so no row ever lacks its files."""
     with open_archive(file) as reader:
-        artifacts = {
-            name
-            for table in fmt.TABLES
-            for row in reader.rows(table, fmt.table_of(store, table).table)
-            if (name := getattr(row, "artifact", None)) is not None
-        }
+        rows = (row for table in fmt.TABLES for row in reader.rows(table, fmt.table_of(store, table).table))
+        artifacts = referenced_artifacts(store, rows, reader.artifact)
         try:
             for done, name in enumerate(sorted(artifacts)):
                 progress.count("Importing traces", done, len(artifacts))

@@ -15,7 +15,7 @@ from vero.gateway.bounds import TokenBounds, estimate_usage, output_limit, token
 from vero.gateway.failures import Failure, at_first_contact
 from vero.gateway.prices import Usage, pricing_of
 from vero.gateway.reasoning_memory import ReasoningMemory
-from vero.gateway.recordings import Recording, Recordings, store_exchange
+from vero.gateway.recordings import Recording, Recordings
 from vero.gateway.retries import Retries
 from vero.gateway.routing import Route
 from vero.gateway.timeouts import STALLED, StallLimits, StallTimer
@@ -54,6 +54,7 @@ class ModelCall:
         model: ModelChoice,
         route: Route,
         billing: BillingContext,
+        recordings: Recordings,
         stall_limits: StallLimits | None = None,
         retries: Retries | None = None,
     ) -> None:
@@ -62,7 +63,7 @@ class ModelCall:
         self.lost_reply: Failure | None = None
         """Why a request of this call was charged and gave nothing."""
         self.started = time.monotonic()
-        self._model, self._billing = model, billing
+        self._model, self._billing, self._recordings = model, billing, recordings
         self._adapter = Adapter(request.dialect, request.body, route, model.effort)
         self._other_notices: list[str] = []
         """Those of a reused call, or of the back end."""
@@ -84,8 +85,8 @@ class ModelCall:
     def _wire(self) -> Dialect:
         return self._adapter.wire
 
-    async def run(self, recordings: Recordings) -> Json:
-        request, role = self.request, self._billing.role
+    async def run(self) -> Json:
+        request, role, recordings = self.request, self._billing.role, self._recordings
         self._reuse_key = recordings.key(role, self._model, self.route.url, request.dialect.API, request.body)
         recorded = recordings.find(self._reuse_key)
         if recorded and self._billing.cost_cap.admit_reused(recorded.call.cost_usd or 0.0):
@@ -281,6 +282,5 @@ class ModelCall:
             reservation.settle(usage, at_most, status=status, **columns)
 
     def _store_exchange(self, reply: Json | None, note: str | None) -> tuple[str, bool]:
-        artifacts, request = self._billing.store.artifacts, self.request
-        api, body = request.dialect.API, request.body
-        return store_exchange(artifacts, api, body, reply, note, self.notices, request.model)
+        request, writer = self.request, self._recordings.writer
+        return writer.write(request.dialect.API, request.body, reply, note, self.notices, request.model)

@@ -270,7 +270,7 @@ class GatewaySession:
             if role == self._grant.role and (task := asyncio.current_task()):
                 self._calls[call] = task
             try:
-                reply = await call.run(self._recordings)
+                reply = await call.run()
                 self._note_answered(call)
                 return reply
             finally:
@@ -315,7 +315,7 @@ class GatewaySession:
         retries = (
             OptimizerRetries(route.throttle, self._notifier.progress.say) if role == "optimizer" else None
         )
-        return ModelCall(request, model, route, billing, limits, retries)
+        return ModelCall(request, model, route, billing, self._recordings, limits, retries)
 
 
 def _with_stall_code(error: ProviderError, failure: Failure) -> ProviderError:

@@ -1,5 +1,6 @@
 """Any recorded call as plain turns, whatever its wire format."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from vero.gateway.wire import chat
@@ -30,6 +31,44 @@ def turns(exchange: Exchange) -> list[Turn]:
     """The request's turns, then the reply's if there is one."""
     asked = SERVED[exchange.api].to_chat(exchange.request).get("messages", ())
     return [*map(_turn, asked), *reply_turns(exchange)]
+
+
+class Transcript:
+    """Gives the `turns` of one call after another, converting only the messages that the last call did not have."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, ...], tuple[list[Json], list[Turn]]] = {}
+        """By the ids of a group of messages, which is kept so that nothing else can get those ids."""
+
+    def turns(self, exchange: Exchange) -> list[Turn]:
+        request: Json = exchange.request
+        if exchange.api == "embeddings":
+            return turns(exchange)
+        dialect, field = SERVED[exchange.api], "input" if exchange.api == "responses" else "messages"
+        said, known = list(map(_turn, dialect.to_chat({**request, field: []})["messages"])), {}
+        items = request.get(field, [])
+        for group in _groups(items) if field == "input" else ([item] for item in items):
+            key = tuple(map(id, group))
+            known[key] = self._known.get(key) or (
+                group,
+                [*map(_turn, dialect.to_chat({field: group})["messages"])],
+            )
+            said += known[key][1]
+        self._known = known
+        return said + reply_turns(exchange)
+
+
+def _groups(items: list[Json]) -> Iterator[list[Json]]:
+    """Splits the input of a Responses request where no turn has items on both sides."""
+    group, answered = list[Json](), False
+    for item in items:
+        kind = item.get("type", "message")
+        if answered and kind != "additional_tools" and not kind.endswith("_output"):
+            yield group
+            group, answered = [], False
+        answered |= kind.endswith("_output") or item.get("role") == "user"
+        group.append(item)
+    yield group
 
 
 def reply_turns(exchange: Exchange) -> list[Turn]:

@@ -9,11 +9,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from vero.records.call import Exchange
+from vero.store.exchanges import ExchangeReader
 from vero.system.errors import StoreError
 from vero.system.home import ARTIFACTS_VARIABLE, shared_folder
 from vero.system.plugins import missing_extra
@@ -62,8 +64,9 @@ class Folder:
     def put(self, name: str, data: bytes) -> None:
         """Every call and every trial comes here, and pathlib would take longer than the disk does."""
         path = f"{self.root}/{name}"
-        if os.access(path, os.F_OK):
-            return
+        # `vero gc` spares what is recent. A file that is missing, or is a teammate's, is written again.
+        with suppress(FileNotFoundError, PermissionError):
+            return os.utime(path)
         if not os.access(folder := os.path.dirname(path), os.F_OK):
             os.makedirs(folder, exist_ok=True)
         partial = f"{self.root}/{secrets.token_hex(16)}@{self._writer}.partial"
@@ -141,6 +144,7 @@ class Artifacts:
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
         self._secrets = host_secrets()
+        self._exchanges = ExchangeReader(self.read)
 
     def clean(self, value: Any) -> Any:
         """`value` with every string and file in it made fit to store and to publish."""
@@ -156,6 +160,8 @@ class Artifacts:
         return self.write(to_json(self.clean(plain), bytes_mode="base64", inf_nan_mode="null"))
 
     def get(self, name: str, record: type[Record]) -> Record:
+        if record is Exchange:
+            return cast(Record, self._exchanges.get(name))
         return record.model_validate_json(self.read(name))
 
     def get_json(self, name: str) -> Any:
@@ -166,13 +172,17 @@ class Artifacts:
         self._blobs.put(_path(name), gzip.compress(data, compresslevel=1, mtime=0))
         return name
 
+    def find(self, name: str) -> bytes | None:
+        stored = self._blobs.get(_path(name))
+        return None if stored is None else gzip.decompress(stored)
+
     def read(self, name: str) -> bytes:
-        if (stored := self._blobs.get(_path(name))) is None:
+        if (data := self.find(name)) is None:
             raise StoreError(
                 f"The artifact {name} is missing from {self._blobs}. If a teammate made it, you both need "
                 "the same VERO_ARTIFACTS."
             )
-        return gzip.decompress(stored)
+        return data
 
 
 def _path(name: str) -> str:
