@@ -10,6 +10,7 @@ import pytest
 import vero
 from tests.campaigns import HALF_RIGHT, start_campaign
 from tests.support import make_agent, make_suite
+from tests.web.reading import reading
 from vero.api.reports import LiveResults
 from vero.store.store import Store
 from vero.system.home import Home
@@ -60,3 +61,10 @@ def serving():
             thread.join()
 
     return start
+
+
+@pytest.fixture
+def read(store, serving):
+    """A reader of the dashboard of this test's own store."""
+    with reading(serving, store) as reader:
+        yield reader
