@@ -170,6 +170,14 @@ class Database:
                 "What was recorded before is safe; fix the cause and run the command again."
             ) from error
 
+    def compact(self) -> None:
+        """Gives the space of deleted rows back to the disk. PostgreSQL sees to that itself."""
+        if self.sqlite:
+            with self._connection() as connection:
+                if connection.exec_driver_sql("PRAGMA freelist_count").scalar():
+                    connection.exec_driver_sql("VACUUM")
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self.engine.dispose()
 

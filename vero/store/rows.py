@@ -12,7 +12,7 @@ from sqlmodel import col, select
 
 from vero.records.call import ABANDONED, Rate, Spend
 from vero.store.database import Database
-from vero.store.tables import Call, Job, Row, Trial
+from vero.store.tables import Call, DeletedJob, Job, Row, Trial
 from vero.system.errors import VeroError
 from vero.system.processes import runner_name
 
@@ -69,6 +69,11 @@ class Rows(Generic[AnyRow]):
         query = select(*(getattr(self.table, name) for name in names)).where(*self._match(filters))
         return self.database.query(query.order_by(col(self.table.id)))
 
+    def distinct(self, name: str, **filters: Any) -> set[Any]:
+        """The values of one column, without None."""
+        query = select(getattr(self.table, name)).where(*self._match(filters)).distinct()
+        return {value for (value,) in self.database.query(query)} - {None}
+
     def lock(self, **filters: Any) -> list[AnyRow]:
         """The rows as they are now, which no other process can change until this transaction ends."""
         query = select(self.table).where(*self._match(filters)).order_by(col(self.table.id))
@@ -96,6 +101,16 @@ class Jobs(Rows[AnyJob]):
         super().__init__(database, table)
         self._noun = table.__name__.lower()
         self._list_command = list_command
+
+    def add(self, row: AnyJob) -> AnyJob:
+        """SQLite would give it the id of a deleted job, if that was the highest."""
+        if row.id or not self.database.sqlite:
+            return super().add(row)
+        deleted = select(func.max(DeletedJob.job_id)).where(DeletedJob.kind == self.table.__tablename__)
+        with self.database.transaction():
+            if highest := self.database.query(deleted)[0][0]:
+                row.id = max(highest, self.database.query(select(func.max(self.table.id)))[0][0] or 0) + 1
+            return super().add(row)
 
     def get(self, name: str | int) -> AnyJob:
         """The job with this row id, or this public id such as `e12`."""

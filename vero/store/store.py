@@ -12,9 +12,10 @@ from sqlmodel import SQLModel
 
 from vero.store import tables
 from vero.store.blobs import Artifacts, Folder, shared_blob_store
-from vero.store.database import Database, database_url
+from vero.store.database import Database, database_url, shown
+from vero.store.folder_use import FolderUse
 from vero.store.rows import Calls, Jobs, Rows, Trials
-from vero.store.tables import Account, Call, Campaign, Experiment, Note, PastGrade, Step, Study
+from vero.store.tables import Account, Call, Campaign, DeletedJob, Experiment, Note, PastGrade, Step, Study
 from vero.system.errors import StoreError
 from vero.system.home import Home
 
@@ -76,8 +77,9 @@ class Store:
 
     def __init__(self, home: Home) -> None:
         self.home = home
-        self.artifacts = Artifacts(shared_blob_store() or Folder(home.folder("artifacts")))
         self.database = database = Database(database_url(home))
+        self.folder_use = FolderUse(home, None if database.sqlite else shown(database.url))
+        self.artifacts = Artifacts(shared_blob_store() or Folder(home.folder("artifacts")))
         if database.sqlite:
             _keep_spare_space(home.folder() / "spare")
         migrate(database, home.folder("locks") / "migration")
@@ -90,6 +92,7 @@ class Store:
         self.past_grades = Rows(database, PastGrade)
         self.steps = Rows(database, Step)
         self.notes = Rows(database, Note)
+        self.deleted_jobs = Rows(database, DeletedJob)
 
     def transaction(self, alone: bool = True) -> AbstractContextManager[object]:
         """Every write inside it is committed, or none is. Never `await` inside one. See `Database` for `alone`."""
@@ -100,6 +103,7 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.database.close()
+        self.folder_use.close()
 
 
 def _keep_spare_space(spare: Path) -> None:

@@ -332,3 +332,17 @@ class Note(Row, table=True):
     trial_id: int = Field(foreign_key="trials.id", index=True)
     rating: int | None = None
     text: str
+
+
+class DeletedJob(Row, table=True):
+    """What outlives `vero delete`: the id, which no later job gets, and which tasks an experiment exposed."""
+
+    __tablename__ = "deleted_jobs"
+
+    kind: str
+    """The name of the job's table."""
+    job_id: int
+    uid: str
+    task_digests: list[str] = Field(default_factory=list, sa_type=JSON)
+    verdict: str | None = None
+    """The same for all the experiments from which one verdict was drawn."""
