@@ -1,4 +1,4 @@
-"""LiteLLM's proxy on loopback in front of an Ollama server, for tests. It lasts as long as a `with` block.
+"""LiteLLM's proxy on loopback in front of one model, for tests and benchmarks. It lasts as long as a `with` block.
 
 It is installed once, into an environment of its own in vero's cache, since it pins many packages.
 """
@@ -21,13 +21,16 @@ from vero.system.home import cache_folder
 VERSION = "1.108.22"
 
 
-@contextmanager
 def proxy(ollama_url):
+    return proxy_of(MODEL, {"model": f"ollama_chat/{MODEL}", "api_base": ollama_url})
+
+
+@contextmanager
+def proxy_of(name, model):
     """Gives the proxy's address and its key."""
     port, key = free_port(), f"sk-{secrets.token_hex(12)}"
-    model = {"model": f"ollama_chat/{MODEL}", "api_base": ollama_url}
     config = {
-        "model_list": [{"model_name": MODEL, "litellm_params": model}],
+        "model_list": [{"model_name": name, "litellm_params": model}],
         "litellm_settings": {"drop_params": True},
     }
     with tempfile.TemporaryDirectory(prefix="vero-litellm-") as folder:
