@@ -17,6 +17,8 @@ CONFIG = "agent.toml"
 SHORTEST_PREFIX = 4
 LEFT = "left"
 """The kind of step that names the commit at which an optimizer left the worktree."""
+MADE, MERGED = "commit", "merge"
+"""The kinds of step for a new commit, and for the second commit that it combines, whose hash is the title."""
 
 
 class Committed(Frozen):
@@ -35,14 +37,20 @@ class Commits:
         self._store, self._campaign = store, campaign
         self._ref_prefix = ref_group(campaign.uid)
         self.mirror = Mirror(store.home)
-        self.worktree = Worktree(
-            self.mirror, store.home.folder("worktrees") / f"{campaign.name}-{campaign.uid[:6]}"
-        )
+        folder = store.home.folder("worktrees") / f"{campaign.name}-{campaign.uid[:6]}"
+        # With several optimizers the campaign's folder is no worktree: it holds one for each.
+        self.worktree = Worktree(self.mirror, folder / (store.member or ""))
 
     def open_worktree(self) -> None:
         self.mirror.keep(self._campaign.baseline.commit, self._ref_prefix)
+        if self._campaign.team and not self._store.member:
+            self.worktree.folder.mkdir(exist_ok=True)
+            for member in self._campaign.team.members:
+                Commits(self._store.as_member(member.name), self._campaign).open_worktree()
+            return
         with self._lock():
-            self.worktree.create(self._campaign.head)
+            self.worktree.folder.parent.mkdir(exist_ok=True)
+            self.worktree.create(self.head())
 
     def all(self) -> list[Commit]:
         """The baseline first, and each commit after its parent."""
@@ -51,7 +59,7 @@ class Commits:
     def find(self, name: str) -> Commit:
         """A commit of this campaign, by the start of its hash, `baseline` or `HEAD`."""
         baseline, commits = self._campaign.baseline, self.all()
-        wanted = {"baseline": baseline.commit, "head": self._head()}.get(name.lower(), name.lower())
+        wanted = {"baseline": baseline.commit, "head": self.head()}.get(name.lower(), name.lower())
         if len(wanted) >= SHORTEST_PREFIX:
             found = [commit for commit in commits if commit.commit.startswith(wanted)]
             if len(found) == 1:
@@ -84,7 +92,7 @@ class Commits:
         An edit that is not allowed raises `Refusal`, or without `strict` is left out of the commit.
         """
         with self._lock():
-            head, baseline = self._head(), self.mirror.files(self._campaign.baseline.commit)
+            head, baseline = self.head(), self.mirror.files(self._campaign.baseline.commit)
             files = self.worktree.read(self.mirror.files(head))
             left_out = self._forbidden(baseline, files, strict)
             kept = {path: file for path, file in files.items() if path not in left_out}
@@ -93,13 +101,12 @@ class Commits:
             )
             commit = next((known for known in self.all() if known.tree == tree), None)
             commit = commit or self._add(tree, head, message or "Edit the agent")
-            self._store.campaigns.update(self._campaign.id, head=commit.commit)
-            self.worktree.point_at(commit.commit)
+            self._move_head(commit.commit)
         return Committed(commit=commit, left_out=left_out)
 
     def unsaved(self) -> list[str]:
         """The files in which the worktree differs from HEAD, unless it is some commit exactly."""
-        head = self.mirror.files(self._head())
+        head = self.mirror.files(self.head())
         try:
             files = self.worktree.read(head)
         except (VeroError, OSError):
@@ -137,7 +144,7 @@ class Commits:
     def _add(self, tree: str, parent: str, message: str) -> Commit:
         commit = self.mirror.commit(tree, parent, message)
         self.mirror.keep(commit, self._ref_prefix)
-        self._record("commit", message, commit)
+        self._record(MADE, message, commit)
         return self.find(commit)
 
     def _forbidden(self, baseline: Files, files: Files, strict: bool) -> list[str]:
@@ -170,5 +177,15 @@ class Commits:
     def _lock(self) -> BaseFileLock:
         return FileLock(self._store.home.folder("locks") / self._campaign.uid)
 
-    def _head(self) -> str:
-        return self._store.campaigns.get(self._campaign.id).head
+    def head(self) -> str:
+        """The newest commit made of the worktree."""
+        campaign, member = self._store.campaigns.get(self._campaign.id), self._store.member
+        return campaign.team.member(member).head if campaign.team and member else campaign.head
+
+    def _move_head(self, commit: str) -> None:
+        store = self._store
+        with store.transaction():
+            (campaign,) = store.campaigns.lock(id=self._campaign.id)
+            team = campaign.team and store.member and campaign.team.with_member(store.member, head=commit)
+            store.campaigns.update(campaign.id, head=commit, **({"team": team} if team else {}))
+        self.worktree.point_at(commit)

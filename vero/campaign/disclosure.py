@@ -60,11 +60,11 @@ BALANCE_FIELDS = ("resource", "split", "limit", "used", "reserve")
 OPEN_CAMPAIGN_FIELDS = (
     *("id", "state", "agent", "suite", "model", "synthetic", "optimizer", "worktree", "isolated", "unsealed"),
     *("baseline", "submitted", "commits", "phases", "budget", "optimizer_cost_usd", "findings", "notices"),
-    *("goal", "margin", "frontier"),
+    *("optimizers", "rounds", "goal", "margin", "frontier"),
 )
 COMMIT_FIELDS = (
     *("commit", "source_commit", "parent", "message", "edits", "train", "validation", "test", "stale"),
-    *("experiments", "point", "must_pass", "cannot_win"),
+    *("optimizer", "round", "parents", "experiments", "point", "must_pass", "cannot_win"),
 )
 
 

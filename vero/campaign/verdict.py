@@ -25,6 +25,7 @@ from vero.budget.ledger import Balance
 from vero.campaign.audit import Finding, findings
 from vero.campaign.breakdowns import HELD_OUT, lift_by
 from vero.campaign.commits import Commits
+from vero.campaign.contributions import Authorship, OptimizerResult, authorship, optimizer_results
 from vero.campaign.disclosure import COMMIT_FIELDS, OPEN_CAMPAIGN_FIELDS, ResultsView, only, rounded
 from vero.campaign.finish import evaluated_commits
 from vero.campaign.frontier import Point, frontier_measure, frontier_of, point_of
@@ -64,6 +65,12 @@ class CommitScores(Frozen):
     must_pass: MustPass | None = None
     cannot_win: str | None = None
     """Why the goal or a must-pass task bars it."""
+    optimizer: str | None = None
+    """Which made it. Null for the baseline, a lone optimizer of the user's own, and a combination that vero made."""
+    round: int | None = None
+    """With several optimizers, the round in which it was made."""
+    parents: list[str] = Field(default_factory=list)
+    """`parent`, then the commit that was combined with it, if any. One that was never evaluated has no row."""
 
 
 class BudgetLine(Frozen):
@@ -81,6 +88,9 @@ class CampaignResult(Ratios, Sample):
     model: str | None
     synthetic: bool
     optimizer: str | None
+    optimizers: list[OptimizerResult] = Field(default_factory=list)
+    rounds: int | None = None
+    """These two are set if it has several optimizers. `worktree` is then the folder that holds theirs."""
     worktree: str
     baseline: CommitScores
     winner: CommitScores | None
@@ -172,6 +182,8 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
         model=campaign.settings.model,
         synthetic=is_synthetic(campaign.settings),
         optimizer=str(campaign.optimizer["name"]) if campaign.optimizer else None,
+        optimizers=optimizer_results(store, campaign),
+        rounds=campaign.team.round if campaign.team else None,
         worktree=str(Commits(store, campaign).worktree.folder),
         baseline=rows[campaign.baseline.commit],
         winner=rows[campaign.winner] if closed and campaign.winner else None,
@@ -272,6 +284,7 @@ def _commit_rows(
 
     baselines = {e.split: e for e in experiments if e.commit == campaign.baseline.commit}
     rows, standings = {}, Standings(view.store, campaign)
+    authors = authorship(view.store, campaign)
     names_tasks = all(view.shows_all(runs[0]) for runs in standings.must_pass_runs.values())
     for commit in evaluated_commits(view.store, campaign):
         own = [e for e in experiments if e.commit == commit]
@@ -280,10 +293,14 @@ def _commit_rows(
             split: summary.score for split, summary in summaries.items() if summary.status == "complete"
         }
         is_baseline = commit == campaign.baseline.commit
+        author = authors.get(commit, Authorship())
         rows[commit] = CommitScores(
             commit=commit,
             source_commit=campaign.baseline.source_commit if is_baseline else None,
             parent=known[commit].parent,
+            parents=[*filter(None, (known[commit].parent, author.merged))],
+            optimizer=author.optimizer,
+            round=author.round,
             message="baseline" if is_baseline else known[commit].message,
             edits=labels(commit) if edits else None,
             train=scores.get("train"),

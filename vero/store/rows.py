@@ -3,8 +3,9 @@
 import re
 import time
 from collections.abc import Collection, Mapping
+from copy import copy
 from importlib import import_module
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import sqlalchemy
 from sqlalchemy import ColumnElement, bindparam, case, func, insert, update
@@ -30,6 +31,14 @@ class Rows(Generic[AnyRow]):
         self._names = tuple(table.model_fields)
         self._insert = insert(table)
         self._update = update(table).where(col(table.id) == bindparam("row_id"))
+        self._marks: Mapping[str, Any] = {}
+        self._scope: Mapping[str, Any] = {}
+
+    def marked(self, hide_others: bool = False, **values: Any) -> Self:
+        """The same table, in which each new row gets these values. With `hide_others`, queries filter on them."""
+        rows = copy(self)
+        rows._marks, rows._scope = values, values if hide_others else {}
+        return rows
 
     def add(self, row: AnyRow) -> AnyRow:
         row.id = self.insert({name: getattr(row, name) for name in self._names if name != "id" or row.id})
@@ -37,7 +46,7 @@ class Rows(Generic[AnyRow]):
 
     def insert(self, values: Mapping[str, Any]) -> int:
         """Adds a row without building its object, which costs as much as storing it. Returns its id."""
-        return self.database.write(self._insert, values).id
+        return self.database.write(self._insert, {**values, **self._marks}).id
 
     def update(self, row_id: int, **values: Any) -> None:
         self.database.write(self._update, {**values, "row_id": row_id})
@@ -90,7 +99,7 @@ class Rows(Generic[AnyRow]):
             getattr(self.table, name).in_(value)
             if isinstance(value, Collection) and not isinstance(value, str)
             else getattr(self.table, name) == value
-            for name, value in filters.items()
+            for name, value in {**self._scope, **filters}.items()
         ]
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import AbstractContextManager, suppress
+from copy import copy
 from pathlib import Path
 from typing import Self
 
@@ -77,6 +78,8 @@ class Store:
 
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.member: str | None = None
+        self._whole: Store | None = None
         self.database = database = Database(database_url(home))
         self.folder_use = FolderUse(home, None if database.sqlite else shown(database.url))
         self.artifacts = Artifacts(shared_blob_store() or Folder(home.folder("artifacts")))
@@ -93,6 +96,27 @@ class Store:
         self.steps = Rows(database, Step)
         self.notes = Rows(database, Note)
         self.deleted_jobs = Rows(database, DeletedJob)
+
+    def as_member(self, name: str, round: int | None = None) -> "Store":
+        """The store for one of a campaign's several optimizers, on the same connections.
+
+        The experiments, calls and steps that are added through it bear that name, and it reads only its own steps
+        of this round. So a driver or a toolset that was written for a lone optimizer works as one of several.
+        """
+        whole = self.whole
+        store = copy(whole)
+        store.member, store._whole = name, whole
+        store.experiments, store.calls = (
+            whole.experiments.marked(member=name),
+            whole.calls.marked(member=name),
+        )
+        store.steps = whole.steps.marked(hide_others=True, member=name, round=round)
+        return store
+
+    @property
+    def whole(self) -> "Store":
+        """The store that `as_member` was called on, or else this one."""
+        return self._whole or self
 
     def transaction(self, alone: bool = True) -> AbstractContextManager[object]:
         """Every write inside it is committed, or none is. Never `await` inside one. See `Database` for `alone`."""

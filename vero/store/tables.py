@@ -14,12 +14,22 @@ from vero.records.looks import Looks
 from vero.records.settings import CampaignSettings, RunSettings
 from vero.records.stop_reason import StopReason
 from vero.records.suite import Split, SplitChoice
+from vero.records.team import Origin, Team
 from vero.records.trial import Fault
 from vero.records.units import Tally
 from vero.system.processes import is_alive
 
 Purpose = Literal[
-    "run", "baseline", "evaluation", "selection", "final", "validate", "check", "must_pass", "set_aside"
+    "run",
+    "baseline",
+    "evaluation",
+    "selection",
+    "final",
+    "validate",
+    "check",
+    "must_pass",
+    "set_aside",
+    "first_baseline",
 ]
 Inputs = dict[Literal["scorer", "model", "environment", "command"], str]
 """The digests of what a score depends on, besides the commit and the tasks."""
@@ -139,6 +149,9 @@ class Campaign(Job, table=True):
     """What vero changed outside its experiments, as in the optimizer's own calls."""
     earlier_verdicts: int | None = None
     """Those of other campaigns and of checks on any of its test tasks, when it closed."""
+    team: Team | None = _record(Team, default=None, nullable=True)
+    """Its optimizers, if it has several. Each then has a head and a worktree of its own."""
+    origin: Origin | None = _record(Origin, default=None, nullable=True)
 
     @property
     def isolated(self) -> bool:
@@ -188,6 +201,8 @@ class Experiment(Job, table=True):
     """What vero dropped, replaced or left out. They may quote the agent."""
     looks: Looks | None = _record(Looks, default=None, nullable=True)
     """If it is one of two that are scored in batches until the verdict is decided."""
+    member: str | None = None
+    """Which of its campaign's several optimizers first asked for it."""
 
     @property
     def chosen(self) -> bool:
@@ -292,6 +307,8 @@ class Call(Row, table=True):
     seconds: float | None = None
     artifact: str | None = None
     """The name of its `Exchange` in the artifact store."""
+    member: str | None = None
+    """For the call of an optimizer that is one of several, its name."""
 
 
 class Account(Row, table=True):
@@ -322,6 +339,9 @@ class Step(Row, table=True):
     commit: str | None = None
     artifact: str | None = None
     """The step's whole content, as JSON."""
+    member: str | None = None
+    round: int | None = None
+    """In a campaign with several optimizers: whose step it is, and in which round."""
 
 
 class Note(Row, table=True):

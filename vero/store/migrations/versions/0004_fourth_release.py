@@ -18,3 +18,9 @@ def upgrade() -> None:
         sa.Column("task_digests", sa.JSON(), nullable=False),
         sa.Column("verdict", sa.String(), nullable=True),
     )
+    op.add_column("campaigns", sa.Column("team", sa.JSON(), nullable=True))
+    op.add_column("campaigns", sa.Column("origin", sa.JSON(), nullable=True))
+    op.add_column("experiments", sa.Column("member", sa.String(), nullable=True))
+    op.add_column("calls", sa.Column("member", sa.String(), nullable=True))
+    op.add_column("steps", sa.Column("member", sa.String(), nullable=True))
+    op.add_column("steps", sa.Column("round", sa.Integer(), nullable=True))
