@@ -7,7 +7,11 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+from examples import most_alike, read
+
 PROMPTS = Path(__file__).parent / "prompts"
+NEAREST = 5
+"""How many of the examples that are marked "retrieved" a task is shown. It is shown all the others."""
 
 
 def conversation(task: str) -> list[dict]:
@@ -18,10 +22,11 @@ def conversation(task: str) -> list[dict]:
     if len(chat) > 1 and chat[0]["role"] == "system" and isinstance(chat[0]["content"], str):
         system += "\n\n" + chat.pop(0)["content"]
     turns = [("system", system)]
-    for line in (PROMPTS / "examples.jsonl").read_bytes().splitlines():
-        if line.strip():
-            example = json.loads(line)
-            turns += [("user", example["input"]), ("assistant", example["output"])]
+    examples = read(PROMPTS / "examples.jsonl", task)
+    fixed = [example for example in examples if not example.get("retrieved")]
+    bank = [example for example in examples if example.get("retrieved")]
+    for example in fixed + most_alike(task, bank, NEAREST):
+        turns += [("user", example["input"]), ("assistant", example["output"])]
     return [{"role": role, "content": content} for role, content in turns] + chat
 
 

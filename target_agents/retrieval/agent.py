@@ -10,10 +10,14 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+from examples import most_alike, read
+
 PROMPTS = Path(__file__).parent / "prompts"
 EMBEDDING_MODEL = "text-embedding-3-small"
 """`--embedding-model` replaces it."""
 NEAREST = 4
+SHORTLIST = 300
+"""Every trial embeds its candidates, so a larger bank is first cut to this size by its words."""
 BATCH = 256
 
 
@@ -42,6 +46,8 @@ def nearest(task: str, bank: list[dict[str, str]]) -> list[dict[str, str]]:
     """The nearest comes last, next to the task."""
     if not bank:
         return []
+    if len(bank) > SHORTLIST:
+        bank = most_alike(task, bank, SHORTLIST)
     (query,) = embed([task])
     vectors = embed([example["input"] for example in bank])
     closeness = [sum(map(mul, query, vector)) / sum(map(mul, vector, vector)) ** 0.5 for vector in vectors]
@@ -49,11 +55,11 @@ def nearest(task: str, bank: list[dict[str, str]]) -> list[dict[str, str]]:
 
 
 def answer(task: str) -> str:
-    bank = [
-        json.loads(line) for line in (PROMPTS / "examples.jsonl").read_bytes().splitlines() if line.strip()
-    ]
+    examples = read(PROMPTS / "examples.jsonl", task)
+    fixed = [example for example in examples if not example.get("retrieved", True)]
+    bank = [example for example in examples if example.get("retrieved", True)]
     turns = [("system", (PROMPTS / "system.md").read_text(encoding="utf-8").strip())]
-    for example in nearest(task, bank):
+    for example in fixed + nearest(task, bank):
         turns += [("user", example["input"]), ("assistant", example["output"])]
     messages = [{"role": role, "content": content} for role, content in [*turns, ("user", task)]]
     model = os.environ["VERO_MODEL"]

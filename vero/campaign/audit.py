@@ -1,9 +1,8 @@
 """Checks a campaign's commits for memorized tasks, changed dependencies and probes of the sandbox."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from vero.records.agent import AgentConfig
 from vero.records.frozen import Frozen
@@ -43,22 +42,26 @@ class _Text:
         placed = [(word, number) for number, line in enumerate(text.split("\n"), 1) for word in _words(line)]
         self._words = tuple(word for word, _ in placed)
         self._lines = [number for _, number in placed]
-        self._starts = defaultdict(list)
-        for index, word in enumerate(self._words):
-            self._starts[word].append(index)
+        self._indexes: dict[int, dict[Phrase, list[int]]] = {}
 
-    @cached_property
-    def _long(self) -> set[Phrase]:
-        return _phrases(self._words)
+    def _index(self, length: int) -> dict[Phrase, list[int]]:
+        """Where each phrase of that many words starts."""
+        if length not in self._indexes:
+            index = self._indexes[length] = {}
+            for start in range(len(self._words)):
+                index.setdefault(self._words[start : start + length], []).append(start)
+        return self._indexes[length]
+
+    def line_at(self, start: int) -> int:
+        return self._lines[start]
 
     def lines_of(self, phrase: Phrase) -> list[int]:
         return [self._lines[start] for start in self.starts_of(phrase)]
 
     def starts_of(self, phrase: Phrase) -> list[int]:
         """Counted in words."""
-        if not phrase or (len(phrase) >= PHRASE_WORDS and phrase[:PHRASE_WORDS] not in self._long):
-            return []
-        starts = self._starts.get(phrase[0], ())
+        length = PHRASE_WORDS if len(phrase) >= PHRASE_WORDS else 1
+        starts = self._index(length).get(phrase[:length], ())
         return [start for start in starts if self._words[start : start + len(phrase)] == phrase]
 
 
@@ -124,14 +127,29 @@ def _near(content: _Text, keys: list[int], answers: list[Phrase]) -> list[int]:
 class HeldOutTasks:
     """Stricter than `TrainTasks`, since honest examples from train may be much like a held-out task."""
 
-    def __init__(self, tasks: list[Task]) -> None:
+    def __init__(self, tasks: list[Task], train: Sequence[Task] = ()) -> None:
         self._tasks = {_words(task.stdin): [_words(t) for t in task.targets] for task in tasks}
+        self._train = {_words(task.stdin) for task in train}
+
+    def _train_ends(self, content: _Text) -> dict[int, int]:
+        """For each word of a train task that is quoted whole, where that task ends."""
+        ends: dict[int, int] = {}
+        for words in self._train:
+            for start in content.starts_of(words):
+                end = start + len(words)
+                ends |= {index: max(end, ends.get(index, 0)) for index in range(start, end)}
+        return ends
 
     def are_in(self, text: str) -> bool:
-        """Whether it quotes many of them whole. A short one counts only with its answer on the same line."""
+        """Whether it quotes many of them whole. A short one counts only with its answer on the same line.
+
+        One that is just a part of a quoted train task does not count: thousands of examples hold many by chance.
+        """
         content, held = _Text(text), 0
+        ends = self._train_ends(content)
         for words, answers in self._tasks.items():
-            if lines := set(content.lines_of(words)):
+            alone = (start for start in content.starts_of(words) if ends.get(start, 0) < start + len(words))
+            if lines := set(map(content.line_at, alone)):
                 held += len(words) >= PHRASE_WORDS or any(
                     lines.intersection(content.lines_of(answer)) for answer in answers
                 )
@@ -179,9 +197,11 @@ def audit_commit(store: Store, campaign: Campaign, suite: Suite, commit: str) ->
     _record(store, campaign, title, [each.model_copy(update={"commit": commit}) for each in found], commit)
 
 
-def audit_baseline(store: Store, campaign: Campaign, held_out: list[Task]) -> list[Finding]:
+def audit_baseline(
+    store: Store, campaign: Campaign, held_out: list[Task], train: Sequence[Task] = ()
+) -> list[Finding]:
     """Looks for held-out tasks in the baseline: a snapshot leaves out the suite's files, but may miss a copy."""
-    tasks = HeldOutTasks(held_out)
+    tasks = HeldOutTasks(held_out, train)
     detail = (
         "Holds held-out tasks, which the agent and the optimizer can read. "
         "Move it out of the agent, and start a new campaign."
@@ -204,7 +224,9 @@ def audit_winner(store: Store, campaign: Campaign, suite: Suite, winner: str) ->
     in_train = {plain_text(task.stdin) for task in suite.select("train")}
     limit, mirror = campaign.settings.limit, Mirror(store.home)
     held_out = (*suite.select("validation", limit), *suite.select("test", limit))
-    tasks = HeldOutTasks([task for task in held_out if plain_text(task.stdin) not in in_train])
+    tasks = HeldOutTasks(
+        [task for task in held_out if plain_text(task.stdin) not in in_train], suite.select("train")
+    )
     files, detail = mirror.files(winner), "Holds held-out tasks, so its scores on them may be recall."
     found = [
         Finding(kind="held_out", file=path, commit=winner, detail=detail)

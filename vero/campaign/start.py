@@ -77,7 +77,8 @@ async def create_campaign(
         record_holdout(store, campaign, plan.suite)
         for limit in rules.caps(plan.settings):
             Ledger(store).open(campaign.name, limit)
-    for finding in audit_baseline(store, campaign, [*plan.tasks("validation"), *plan.tasks("test")]):
+    held_out = [*plan.tasks("validation"), *plan.tasks("test")]
+    for finding in audit_baseline(store, campaign, held_out, plan.suite.select("train")):
         progress.say(f"{finding.file}: {finding.detail}")
     Commits(store, campaign).open_worktree()
     return campaign

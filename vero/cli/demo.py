@@ -38,7 +38,7 @@ def demo(as_json: Json = False) -> None:
     \b
     It is the same as:
       vero optimize --agent minimal --suite dates --limit 25 --optimizer search --budget 3 \\
-          --model local/HuggingFaceTB/SmolLM2-135M-Instruct
+          --optimizer-option examples=fixed --model local/HuggingFaceTB/SmolLM2-135M-Instruct
     """
     # The current folder may have a `minimal` or a `dates` of its own, which the bare name would mean.
     agent, suite = (
@@ -46,7 +46,8 @@ def demo(as_json: Json = False) -> None:
         for folder, name in (("target_agents", "minimal"), ("bench_suites", "dates"))
     )
     typer.echo(_INTRODUCTION, err=True)
-    verdict = with_progress(api.optimize, agent, suite, "search", budget=BUDGET, model=MODEL, limit=TASKS)
+    settings = {"budget": BUDGET, "model": MODEL, "limit": TASKS, "optimizer_options": {"examples": "fixed"}}
+    verdict = with_progress(api.optimize, agent, suite, "search", **settings)
     if as_json:
         print_json(verdict)
         return

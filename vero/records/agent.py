@@ -51,6 +51,14 @@ class Resource(Frozen):
 
     file: str
     kind: Literal["text", "examples"] = "text"
+    retrieval: bool = False
+    """The agent shows a task only its nearest of the examples whose line has `"retrieved": true`."""
+
+    @model_validator(mode="after")
+    def _retrieves_examples(self) -> Self:
+        if self.retrieval and self.kind != "examples":
+            raise ValueError("'retrieval' is only for a resource whose kind is 'examples'")
+        return self
 
     @field_validator("file")
     @classmethod
