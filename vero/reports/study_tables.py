@@ -20,7 +20,7 @@ from vero.analysis.statistics import Interval
 from vero.records.goal import MEASURES
 from vero.reports.goal_wording import ratio_note, times
 from vero.studies.grid import GridCoordinates
-from vero.studies.records import CellResult, Group, Overall, StudyResults, TransferResult
+from vero.studies.records import CellResult, Difference, Group, Overall, StudyResults, TransferResult
 
 _Scores = Sequence[float | None]
 
@@ -81,6 +81,12 @@ def tables_of(study: StudyResults) -> list[Table]:
     note = " ".join([note, *dict.fromkeys(of_suites)])
     tables = [
         Table(
+            "Optimizer against optimizer",
+            "B's winners minus A's on the same test tasks, in points of score. The 95% interval is over "
+            "both tasks and repeats, and allows for the number of pairs.",
+            [_difference(row, study) for row in study.differences],
+        ),
+        Table(
             "Overall",
             "Mean lift in points, with every agent, suite and model weighted alike.",
             [
@@ -117,7 +123,7 @@ def tables_of(study: StudyResults) -> list[Table]:
 
 
 def flat_rows(study: StudyResults) -> list[dict[str, object]]:
-    """For a spreadsheet: each group, cell and transfer, with the same columns. An unknown figure is empty."""
+    """For a spreadsheet: each group, cell, transfer and difference, with the same columns. Unknown is empty."""
     parts: dict[str, Sequence[Group | CellResult | TransferResult]] = {
         "place": study.groups,
         "cell": study.cells,
@@ -137,6 +143,10 @@ def flat_rows(study: StudyResults) -> list[dict[str, object]]:
                 else:
                     row[f"to_{name}" if name in GridCoordinates.model_fields else name] = value
             rows.append(row)
+    for each in study.differences:
+        low, high = each.interval or (None, None)
+        own = each.model_dump(exclude={"repeats", "interval", "stale"}) | {"stale": ", ".join(each.stale)}
+        rows.append({"row": "difference", **own, "interval_low": low, "interval_high": high})
     columns = dict.fromkeys(name for row in rows for name in row)
     return [columns | row for row in rows]
 
@@ -157,7 +167,7 @@ def _score(
     return Entry(percent(value, *scores), small, style or "")
 
 
-def _marked(entry: Entry, row: Overall | Group | CellResult | TransferResult) -> Entry:
+def _marked(entry: Entry, row: Overall | Group | CellResult | TransferResult | Difference) -> Entry:
     return replace(
         entry, small=", ".join(filter(None, (entry.small, stale_mark(row.stale), trust_mark(row.trusted))))
     )
@@ -189,6 +199,34 @@ def _group(group: Group, lifts: bool) -> dict[str, Entry]:
         "SD": Entry(UNKNOWN if group.variance is None else figure(math.sqrt(group.variance), *scores)),
         "Repeats": Entry(f"{group.finished} of {group.repeats}", ", ".join(notes)),
         **_costs(group, bool(group.finished)),
+    }
+
+
+def _difference(row: Difference, study: StudyResults) -> dict[str, Entry]:
+    style = row.verdict if row.trusted else "unclear"
+    ahead, behind = (row.b, row.a) if row.verdict == "better" else (row.a, row.b)
+    if not row.verdict:
+        answer = Entry("Not yet", row.reason or "")
+    elif row.verdict == "unclear":
+        answer = Entry("Neither is shown to be better", trust_mark(row.trusted))
+    elif min(row.repeats) < 2:
+        answer = Entry(
+            f"The winner of {ahead} beat that of {behind}", "add repeats to compare the optimizers"
+        )
+    else:
+        answer = Entry(
+            f"{ahead} beat {behind}", trust_mark(row.trusted), "better" if row.trusted else "unclear"
+        )
+    where = {"On": Entry(row.target or "All alike")} if len({r.target for r in study.differences}) > 1 else {}
+    if len({r.budget for r in study.differences}) > 1:
+        where["Budget"] = Entry(row.budget or "")
+    return {
+        "Answer": answer,
+        "B minus A": _marked(_lift(row.difference, row.interval, scores_of(study.groups), style), row),
+        "A": Entry(row.a),
+        "B": Entry(row.b),
+        **where,
+        "Repeats": Entry("{} and {}".format(*row.repeats)),
     }
 
 

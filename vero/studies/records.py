@@ -80,6 +80,26 @@ class Overall(Frozen):
     stale: tuple[str, ...] = ()
 
 
+class Difference(Frozen):
+    """The test score of optimizer `b`'s winners minus that of `a`'s, task by task."""
+
+    a: str
+    b: str
+    target: str | None
+    """What both improved. Null for the mean over all that the study improves."""
+    budget: str | None
+    repeats: tuple[int, int]
+    """The finished ones of each; over several targets, the fewest."""
+    tasks: int | None = None
+    difference: float | None = None
+    interval: Interval | None = None
+    verdict: Verdict | None = None
+    trusted: bool | None = None
+    stale: tuple[str, ...] = ()
+    reason: str | None = None
+    """Why there is no difference."""
+
+
 class TransferResult(Frozen):
     campaign: str
     place: GridCoordinates
@@ -119,3 +139,4 @@ class StudyResults(StudySummary):
     groups: list[Group]
     transfer: list[TransferResult]
     cells: list[CellResult]
+    differences: tuple[Difference, ...] = ()

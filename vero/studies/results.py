@@ -30,6 +30,7 @@ from vero.campaign.verdict import caveats_of
 from vero.records.goal import SCORE, Goal
 from vero.records.units import join, means_and_sizes, units_of
 from vero.store.tables import Campaign, Experiment, Study
+from vero.studies.differences import Winner, differences
 from vero.studies.grid import Cell, GridCoordinates, Setting
 from vero.studies.records import (
     CellResult,
@@ -54,6 +55,10 @@ class _Scores:
     units: dict[TaskKey, TaskKey] = field(compare=False)
     runs: tuple[Experiment, ...] = field(default=(), compare=False)
     confidence: float = field(default=CONFIDENCE, compare=False)
+
+    def winner(self, trusted: bool) -> Winner:
+        scores = dict(zip(self.tasks, self.after, strict=True))
+        return Winner(scores, self.units, self.confidence, trusted, self.runs[-1])
 
     def by_unit(self, scores: tuple[float, ...]) -> tuple[list[float], list[int]]:
         return means_and_sizes(dict(zip(self.tasks, scores, strict=True)), self.units)
@@ -107,12 +112,17 @@ def study_results(view: ResultsView, study: Study) -> StudyResults:
         if scores and isinstance(job, Campaign) and job.winner != job.baseline.commit:
             transfer += [reader.transfer(cell, job, setting) for setting in cell.transfers]
     groups = [_group(place, repeats) for place, repeats in by_place.items()]
+    winners = {
+        place: [scores.winner(bool(result.trusted)) for result, scores in repeats if scores]
+        for place, repeats in by_place.items()
+    }
     return StudyResults(
         **dict(study_summary(view, study)),
         overall=_overall(groups),
         groups=groups,
         transfer=transfer,
         cells=cells,
+        differences=tuple(differences(winners)),
     )
 
 
