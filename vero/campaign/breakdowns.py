@@ -6,6 +6,7 @@ A category's score is that of a few tasks, so it says too much of a held-out spl
 from vero.analysis.comparison import Comparison
 from vero.analysis.groups import Breakdown, breakdown, paired_breakdown
 from vero.analysis.summary import Summary
+from vero.analysis.voice_tax import voice_tax
 from vero.campaign.disclosure import ResultsView
 from vero.records.goal import SCORE, Goal
 from vero.store.tables import Experiment
@@ -17,7 +18,9 @@ def summary_by(view: ResultsView, experiment: Experiment, by: str | None = None)
     """Without `by`, it is by the evident category column, if there is one."""
     summary = view.summary(experiment)
     if view.shows_all(experiment):
-        return summary.model_copy(update=breakdown(view.store, experiment, by)._asdict())
+        found = breakdown(view.store, experiment, by)
+        tax = voice_tax(view.store, experiment, found.by)
+        return summary.model_copy(update={**found._asdict(), "voice_tax": tax})
     return summary.model_copy(update={"unknown": summary.unknown | {"groups": HELD_OUT}}) if by else summary
 
 

@@ -162,6 +162,7 @@ def _trial_cost(store: Store, plan: Plan, split: SplitChoice, caps: list[BudgetL
         settings.agent_model,
         *settings.allowed_models,
         settings.embedder,
+        settings.transcriber,
         settings.judge if judged else None,
     )
     pricing = {model.name: pricing_of(model) for model in models if model}
@@ -195,8 +196,8 @@ def _earlier(store: Store, plan: Plan) -> list[Experiment]:
         for e in store.experiments.find(newest_first=True, parent_id=None, suite_source=plan.suite.source)
         if (e.settings.model, e.settings.effort, e.settings.judge_model)
         == (wanted.model, wanted.effort, wanted.judge_model)
-        and (e.settings.allow_model, e.settings.embedding_model)
-        == (wanted.allow_model, wanted.embedding_model)
+        and (e.settings.allow_model, e.settings.embedding_model, e.settings.transcription_model)
+        == (wanted.allow_model, wanted.embedding_model, wanted.transcription_model)
         and view.shows_all(e)
         and store.trials.scored(e.id)
     ]

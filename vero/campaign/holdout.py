@@ -105,7 +105,7 @@ def _questions(suite: Suite) -> dict[Split, set[str]]:
 
 def _question(task: Task) -> str:
     """A plain question is the same whatever its id, answer and other columns. Other tasks are more than words."""
-    if task.format == "question" and not task.files:
+    if (task.format == "question" or task.form_of) and not task.files:
         return digest(task.instruction.casefold().split())
     return task.digest
 

@@ -104,7 +104,13 @@ async def try_first_task(
 
 def _capped(settings: RunSettings) -> tuple[RunSettings, str]:
     """With words for the cap. A higher one in vero.toml is meant for whole runs."""
-    models = (settings.agent_model, settings.judge, settings.embedder, *settings.allowed_models)
+    models = (
+        settings.agent_model,
+        settings.judge,
+        settings.embedder,
+        settings.transcriber,
+        *settings.allowed_models,
+    )
     prices = [pricing_of(model) for model in models if model]
     if all(price and price.free for price in prices):
         return settings, ""

@@ -91,6 +91,9 @@ def run_flags(
     embedding_model: Annotated[
         str | None, _flag("--embedding-model", "M", "Default: the one that the agent names.")
     ] = None,
+    transcription_model: Annotated[
+        str | None, _flag("--transcription-model", "M", "Turns the agent's audio into text.")
+    ] = None,
     model_price: Annotated[
         list[str] | None, _flag("--model-price", "M=IN,OUT", "--price for another model; repeatable.")
     ] = None,

@@ -61,9 +61,7 @@ def read_secrets(settings: RunSettings) -> dict[str, str]:
 
 def _veros_keys(settings: RunSettings) -> dict[str, str]:
     """By name, each with its value if that is long enough to know again."""
-    models = filter(
-        None, (settings.model, settings.judge_model, settings.embedding_model, *settings.allow_model)
-    )
+    models = settings.model_names
     secret = host_secrets()
     names = {name for model in models for name in variables_of(model) if os.environ.get(name) in secret}
     names = {name for name in names if not _NOT_FOR_MODELS.match(name)}

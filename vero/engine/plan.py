@@ -16,7 +16,7 @@ from vero.gateway.gateway import Gateway
 from vero.gateway.models import with_canonical_names
 from vero.records.agent import ORACLE, AgentConfig, Bundle, Snapshot
 from vero.records.progress import Progress
-from vero.records.settings import RunSettings
+from vero.records.settings import ModelChoice, RunSettings
 from vero.records.suite import SPLITS, SplitChoice, Suite, Task, tasks_digest
 from vero.sandbox.registry import capabilities_of, choose_sandbox
 from vero.store.notices import notice_line
@@ -191,6 +191,7 @@ def needs_of(suite: Suite, tasks: list[Task], settings: RunSettings, *, agent_ru
     return Needs(
         image=bool(settings.image) or any(n.image for n in needs),
         judge=any(n.judge or (n.user and agent_runs) for n in needs),
+        speech=next((n.speech for n in needs if n.speech and agent_runs), None),
     )
 
 
@@ -207,6 +208,11 @@ async def check_models(
         await gateway.check(model, dollar_cap=capped, further=model.name != settings.model)
     if settings.embedder and agent_runs:
         await gateway.check(settings.embedder, dollar_cap=capped, embeddings=True, further=True)
+    if settings.transcriber and agent_runs:
+        await gateway.check_audio(settings.transcriber, "transcriptions", dollar_cap=capped)
+    if needs.speech and agent_runs:
+        speaker = ModelChoice(name=needs.speech, price=settings.prices.get(needs.speech))
+        await gateway.check_audio(speaker, "speech", dollar_cap=bool(settings.max_cost))
 
 
 def bundle_of(store: Store, snapshot: Snapshot, agent: AgentConfig | None) -> Bundle | None:

@@ -367,6 +367,7 @@ def grant_for(experiment: Experiment, task: Task, attempt: int) -> Grant:
         model=settings.agent_model,
         allowed=settings.allowed_models,
         embedding=settings.embedder,
+        transcription=settings.transcriber,
         prices=settings.prices,
         judge=settings.judge,
         payer=experiment.payer,

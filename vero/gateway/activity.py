@@ -18,12 +18,19 @@ def recorded_activity(store: Store, grant: Grant, run: str | None) -> Activity:
         run = trial.run
     # What a provider lost, or vero sent again, is not the agent's doing.
     calls = store.calls.find(run=run, role="agent", status=[200, ABANDONED])
-    answered = (store.artifacts.get(c.artifact, Exchange) for c in calls if c.status == 200 and c.artifact)
+    tool_calls, transcript, streamed = list[ToolUse](), None, 0.0
+    for call in calls:
+        if call.status == 200 and call.artifact:
+            exchange = store.artifacts.get(call.artifact, Exchange)
+            turns, first = reply_turns(exchange), exchange.first_token
+            tool_calls += (_tool_use(each) for turn in turns for each in turn.tool_calls)
+            transcript = turns[0].text if exchange.api == "transcriptions" else transcript
+            streamed = 0.0 if first is None else max(0.0, (call.seconds or 0.0) - first)
     costs = [call.cost_usd for call in calls if call.cost_usd is not None]
     return Activity(
-        tool_calls=tuple(
-            _tool_use(call) for each in answered for turn in reply_turns(each) for call in turn.tool_calls
-        ),
+        tool_calls=tuple(tool_calls),
+        transcript=transcript,
+        streamed_seconds=streamed,
         calls=len(calls),
         input_tokens=sum(call.input_tokens or 0 for call in calls),
         output_tokens=sum(call.output_tokens or 0 for call in calls),

@@ -53,6 +53,8 @@ class Adapter:
         self.notices = []
         if self._dialect is embeddings:
             return self._for_embedding()
+        if self._dialect.API in ("transcriptions", "speech"):
+            return self._request
         request = self._with_effort(self._translate(memory))
         request, changes = rules.follow_rules(request, self.wire.API, self._route.name)
         self.notices += changes

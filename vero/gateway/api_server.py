@@ -17,7 +17,7 @@ from vero.gateway.failures import Failure
 from vero.gateway.http_server import HttpServer
 from vero.gateway.response_history import ResponseHistory
 from vero.gateway.unserved import NotServed, no_route
-from vero.gateway.wire import chat, embeddings, responses
+from vero.gateway.wire import chat, embeddings, responses, transcriptions
 from vero.gateway.wire.dialect import Dialect, Json, check_nesting, dropped_fields
 from vero.gateway.wire.registry import SERVED
 from vero.records.stop_reason import StopReason
@@ -75,7 +75,10 @@ class GatewayApi:
         body, carried = bytearray(), 0
         try:
             await self._read_body(http, body)
-            raw = _parse(body)
+            form = dialect is transcriptions
+            raw = (
+                transcriptions.read_form(body, http.headers.get("content-type", "")) if form else _parse(body)
+            )
             if dialect is responses:
                 raw, carried = self._history.expand(raw)
                 self._bytes += carried
@@ -150,6 +153,8 @@ class GatewayApi:
         event = await events.get()
         if event is None and (error := _error_of(call)):
             return _error_response(dialect, *error)
+        if not on_event and dialect is transcriptions and request.get("response_format") == "text":
+            return web.Response(text=whole_reply()["text"] + "\n")
         if not on_event:
             return _json(whole_reply())
         options = raw.get("stream_options")

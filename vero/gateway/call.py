@@ -9,16 +9,18 @@ from typing import Any
 from pydantic_core import to_json
 
 from vero.gateway.adapter import Adapter
+from vero.gateway.audio_costs import bounds_of, pricing_for
 from vero.gateway.backends.protocol import Outgoing
 from vero.gateway.billing import BillingContext, CostBound, CostReservation
-from vero.gateway.bounds import TokenBounds, estimate_usage, output_limit, token_bounds, with_output_limit
+from vero.gateway.bounds import TokenBounds, estimate_usage, output_limit, with_output_limit
 from vero.gateway.failures import Failure, at_first_contact
-from vero.gateway.prices import Usage, pricing_of
+from vero.gateway.prices import Usage
 from vero.gateway.reasoning_memory import ReasoningMemory
 from vero.gateway.recordings import Recording, Recordings
 from vero.gateway.retries import Retries
 from vero.gateway.routing import Route
 from vero.gateway.timeouts import STALLED, StallLimits, StallTimer
+from vero.gateway.wire.audio import without_audio
 from vero.gateway.wire.dialect import Dialect, Json
 from vero.records.call import ABANDONED
 from vero.records.settings import ModelChoice
@@ -75,6 +77,8 @@ class ModelCall:
         self._sent_at: float | None = None
         """When the request now with the provider was sent."""
         self._seconds = 0.0
+        self._first_token: float | None = None
+        """How many of those seconds passed before a stream's first token."""
 
     @property
     def notices(self) -> list[str]:
@@ -102,7 +106,7 @@ class ModelCall:
         cut_at = 0
         while True:
             sent = self._adapter.prepare(memory)
-            bounds = token_bounds(sent, self._wire, self.route)
+            bounds = bounds_of(sent, self._wire, self.route)
             if cut_at:
                 doubled = min(2 * cut_at, bounds.max_output)
                 bounds = replace(bounds, output=bounds.max_output, min_output=doubled)
@@ -135,13 +139,13 @@ class ModelCall:
             # Later prompts must get the bound that they would have got had this one been sent.
             # A separate adapter, since the notices of a reused call are the recorded ones.
             adapter = Adapter(self.request.dialect, self.request.body, self.route, self._model.effort)
-            prompt = self.route.prompts.measure(adapter.prepare(memory))
+            prompt = self.route.prompts.measure(without_audio(adapter.prepare(memory)))
             self.route.prompts.record(prompt, recorded.input_tokens or 0)
         await self._billing.extension.replay(recorded.seconds or 0.0)
 
     async def _reserve_and_send(self, sent: Json, bounds: TokenBounds) -> tuple[Json, int]:
         """One charge: reserve, send, settle. Returns the reply, and the limit that cut it if it must be resent."""
-        cost_bound = CostBound(bounds, pricing_of(self._model))
+        cost_bound = CostBound(bounds, pricing_for(self._model, sent))
         reservation = CostReservation(self._billing, self.route.name, cost_bound)
         await reservation.reserve()
         limit = reservation.output_limit or bounds.max_output
@@ -179,7 +183,7 @@ class ModelCall:
 
     async def _send_once(self, sent: Json) -> Json:
         throttle, backend = self.route.throttle, self.route.backends[self._wire.API]
-        self._events, self._sent_at = [], None
+        self._events, self._sent_at, self._first_token = [], None, None
         with self._billing.extension.waiting():
             await backend.prepare()
             answers = await throttle.enter()
@@ -204,6 +208,8 @@ class ModelCall:
 
     def _on_event(self, event: Json) -> None:
         self._events.append(event)
+        if self._first_token is None and self._sent_at and _has_token(event):
+            self._first_token = time.monotonic() - self._sent_at
         self.stall_timer.heard(event, passed_on=self._forwards_events and self.request.on_event is not None)
         if self._forwards_events and self.request.on_event:
             self.request.on_event(event)
@@ -283,4 +289,12 @@ class ModelCall:
 
     def _store_exchange(self, reply: Json | None, note: str | None) -> tuple[str, bool]:
         request, writer = self.request, self._recordings.writer
-        return writer.write(request.dialect.API, request.body, reply, note, self.notices, request.model)
+        api, body = request.dialect.API, without_audio(request.body)
+        return writer.write(api, body, reply, note, self.notices, request.model, self._first_token)
+
+
+def _has_token(event: Json) -> bool:
+    """A stream opens with events that only announce the reply."""
+    deltas = (choice.get("delta") or {} for choice in event.get("choices") or () if isinstance(choice, dict))
+    said = any(delta.get(name) for delta in deltas for name in ("content", "audio", "tool_calls"))
+    return said or str(event.get("type")).endswith(("block_delta", ".delta"))

@@ -60,6 +60,7 @@ class ExchangeWriter:
         error: str | None,
         notices: list[str],
         requested_model: str | None = None,
+        first_token: float | None = None,
     ) -> tuple[str, bool]:
         """Stores an `Exchange`. Returns the artifact's name, and whether the reply was neither redacted nor cut."""
         # Secrets go first: one that a cut had split would no longer be recognised.
@@ -75,6 +76,7 @@ class ExchangeWriter:
             "error": clean(error),
             **({"notices": clean(notices)} if notices else {}),
             **({"requested_model": clean(requested_model)} if requested_model else {}),
+            **({} if first_token is None else {"first_token": round(first_token, 3)}),
         }
         return self._write(request, rest), kept == response
 

@@ -26,8 +26,8 @@ from vero.gateway.retries import OptimizerRetries
 from vero.gateway.routing import Routes
 from vero.gateway.timeouts import STALL_CODE, STALLED, StallLimits, TimeoutExtension
 from vero.gateway.unserved import NotServed, UnservedRequests
-from vero.gateway.wire import chat
-from vero.gateway.wire.dialect import Json, check_nesting, dropped_fields, without
+from vero.gateway.wire import chat, speech
+from vero.gateway.wire.dialect import Api, Json, check_nesting, dropped_fields, without
 from vero.records.activity import Activity
 from vero.records.call import Grant, Role
 from vero.records.frozen import digest
@@ -72,6 +72,12 @@ class Gateway:
         route = await self._routes.get(model.name, embeddings)
         if dollar_cap and not pricing_of(model.model_copy(update={"name": route.name})):
             raise no_price(route.name, further)
+
+    async def check_audio(self, model: ModelChoice, api: Api, *, dollar_cap: bool) -> None:
+        """As `check`, for a model that serves `transcriptions` or `speech`."""
+        route = await self._routes.for_audio(model.name, api)
+        if dollar_cap and not pricing_of(model.model_copy(update={"name": route.name})):
+            raise no_price(route.name, further=True)
 
     @asynccontextmanager
     async def issue(self, grant: Grant) -> AsyncIterator["GatewaySession"]:
@@ -159,6 +165,10 @@ class GatewaySession:
         try:
             asked = without(dict(request), "stream")
             check_nesting(asked)
+            if "voice" in asked:
+                return await self._call(
+                    role, ModelRequest(speech, speech.accept(asked), model=asked["model"])
+                )
             accepted = chat.accept(asked)
             return await self._call(
                 role, ModelRequest(chat, accepted, notices=dropped_fields(asked, accepted))
@@ -308,7 +318,8 @@ class GatewaySession:
         self._notifier.report(grant, role, [notice] if notice else [])
         if role != grant.role:
             # A judge or simulated user is outside the agent's own cap, and a judge outside its timeout too.
-            extension = TimeoutExtension() if role == "judge" else billing.extension
+            apart = role == "judge" or request.dialect is speech
+            extension = TimeoutExtension() if apart else billing.extension
             billing = replace(billing, role=role, cost_cap=TrialCostCap(role, None), extension=extension)
         # A model in this process can be slow, but has no connection that could stall.
         limits = None if route.name.startswith("local/") else self._stall_limits

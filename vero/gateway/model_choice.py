@@ -6,7 +6,7 @@ from vero.gateway.backends.endpoints import ENDPOINTS
 from vero.gateway.billing import BillingContext
 from vero.gateway.call import ModelRequest
 from vero.gateway.failures import Failure
-from vero.gateway.models import SYNTHETIC
+from vero.gateway.models import SYNTHETIC, canonical
 from vero.gateway.prices import model_info, pricing_of
 from vero.gateway.routing import Route, Routes
 from vero.gateway.unserved import NotServed
@@ -37,12 +37,13 @@ class ModelChooser:
     @property
     def names(self) -> list[str]:
         grant = self._grant
-        return list(
-            dict.fromkeys(model.name for model in (grant.model, *grant.allowed, grant.embedding) if model)
-        )
+        models = (grant.model, *grant.allowed, grant.embedding, grant.transcription)
+        return list(dict.fromkeys(model.name for model in models if model))
 
     async def choose(self, role: Role, request: ModelRequest) -> tuple[ModelChoice, Route, str | None]:
         """The model, the way to it, and a notice if it is not plainly the one that was asked for."""
+        if request.dialect.API in ("transcriptions", "speech"):
+            return await self._for_audio(request)
         grant, asked, embeds = self._grant, request.model, request.dialect.API == "embeddings"
         default = grant.embedding if embeds else self._chat_model(role)
         allowed = [model for model in grant.allowed if _may_answer(model, embeds)]
@@ -60,6 +61,21 @@ class ModelChooser:
         if embeds and model != default:
             self._unchecked.add(route.name)
         return model.model_copy(update={"name": route.name}), route, notice or None
+
+    async def _for_audio(self, request: ModelRequest) -> tuple[ModelChoice, Route, str | None]:
+        """Only vero asks for speech, from the model that the suite names."""
+        api, asked, model = request.dialect.API, request.model, self._grant.transcription
+        if api == "speech" and asked:
+            model = ModelChoice(name=canonical(asked), price=self._grant.prices.get(canonical(asked)))
+        if not model:
+            raise NotServed(
+                "POST /v1/audio/transcriptions: no model was chosen for it. "
+                "Choose one with --transcription-model, such as local/Xenova/whisper-tiny."
+            )
+        replaced = api != "speech" and asked and not _named([model], asked)
+        with self._billing.extension.waiting():
+            route = await self._routes.for_audio(model.name, api)
+        return model, route, f"Replaced the model `{asked}` with {model.name}." if replaced else None
 
     def check_exists(self, route: Route, failure: Failure) -> None:
         """That a provider lacks a model which only the agent named is no reason to stop the run."""

@@ -45,7 +45,7 @@ def canonical(name: str) -> str:
 
 def with_canonical_names(settings: RunSettings) -> RunSettings:
     """The order in which models were allowed is dropped too, since it changes no score."""
-    single = ("model", "judge_model", "embedding_model")
+    single = ("model", "judge_model", "embedding_model", "transcription_model")
     names: dict[str, object] = {key: canonical(name) for key in single if (name := getattr(settings, key))}
     if settings.allow_model:
         if not settings.model:

@@ -31,6 +31,9 @@ class Usage:
     """The part of `cache_write` that is kept for an hour, at a higher price."""
     hours_reported: bool = field(default=False, compare=False)
     """The provider said how long its cache writes are kept. Many report only their sum."""
+    audio_input: int | None = field(default=None, compare=False)
+    audio_output: int | None = field(default=None, compare=False)
+    """The parts that are audio, and not read from the cache. None if the provider did not say, so all may be."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ class Pricing:
     per_request: float = 0.0
     writes_unasked: bool = True
     """The provider may write a prompt to its cache, and charge for that, without being asked."""
+    audio_input: float = 0.0
+    audio_output: float = 0.0
+    """What an audio token costs beyond a text token, for a call that has any."""
 
     @property
     def free(self) -> bool:
@@ -67,6 +73,8 @@ class Pricing:
             + max(0, usage.cache_write - usage.hour_cache_write) * rates.cache_write
             + usage.hour_cache_write * rates.hour_cache_write
             + usage.output * rates.output
+            + (usage.input if usage.audio_input is None else usage.audio_input) * self.audio_input
+            + (usage.output if usage.audio_output is None else usage.audio_output) * self.audio_output
         )
 
     def worst_case(self, input_tokens: int, writes: CacheWrites = "hour") -> tuple[float, float]:
@@ -77,7 +85,8 @@ class Pricing:
             possible += [rates.cache_write for rates in tiers]
         if writes == "hour":
             possible += [rates.hour_cache_write for rates in tiers]
-        return self.per_request + input_tokens * max(possible), max(rates.output for rates in tiers)
+        per_token = max(rates.output for rates in tiers) + self.audio_output
+        return self.per_request + input_tokens * (max(possible) + self.audio_input), per_token
 
     def _tiers_reached(self, input_tokens: int) -> list[Rates]:
         return [self.tiers[0], *(rates for rates in self.tiers[1:] if input_tokens > rates.above)]
@@ -86,7 +95,7 @@ class Pricing:
 def pricing_of(model: ModelChoice) -> Pricing | None:
     """The user's price, or else the listed one. None if there is neither."""
     price = model.price or ((0.0, 0.0) if model.name.startswith(("local/", "mock/")) else None)
-    entry, claude = model_info(model.name), "claude" in model.name
+    entry, claude = _in_tokens(model.name), "claude" in model.name
     writes_unasked = not (claude and model.name.startswith(("anthropic/", "bedrock/", "vertex_ai/")))
     embeds = entry.get("mode") == "embedding"
     if price:
@@ -100,6 +109,24 @@ def pricing_of(model: ModelChoice) -> Pricing | None:
         tiers = [_rates(tier, tier["range"][0], claude) for tier in priced]
     tiers.sort(key=lambda rates: rates.above)
     return Pricing(tuple(tiers), entry.get("input_cost_per_request", 0.0), writes_unasked) if tiers else None
+
+
+def priced_by_second(name: str) -> bool:
+    """Of a transcription model. One that LiteLLM does not list is taken to be, as Whisper is."""
+    return not model_info(name).get("input_cost_per_token")
+
+
+def _in_tokens(name: str) -> dict[str, Any]:
+    """A model's entry, in which a second of audio or a character to be spoken counts as a token."""
+    entry = model_info(name)
+    if entry.get("mode") == "audio_transcription" and priced_by_second(name):
+        read = entry.get("input_cost_per_second") or entry.get("output_cost_per_second")
+        return {"input_cost_per_token": read, "output_cost_per_token": 0.0} if read else {}
+    if entry.get("mode") == "audio_speech":
+        read = entry.get("input_cost_per_character") or entry.get("input_cost_per_token")
+        said = entry.get("output_cost_per_second") or 32 * entry.get("output_cost_per_audio_token", 0.0)
+        return {"input_cost_per_token": read, "output_cost_per_token": said} if read else {}
+    return entry
 
 
 @lru_cache(1000)

@@ -19,7 +19,10 @@ class GatewayClient(Protocol):
         """Serves the gateway's HTTP API on a connection from inside a sandbox."""
 
     async def ask(self, role: Role, request: Mapping[str, Any]) -> dict[str, Any]:
-        """A chat completion made by vero's own code. Raises ProviderError, or OverBudget at a cap."""
+        """A chat completion made by vero's own code. Raises ProviderError, or OverBudget at a cap.
+
+        A request with `model`, `voice` and `input` is for speech instead.
+        """
 
     async def credit(self) -> float:
         """Seconds to add to the agent's timeout: waits for the provider, less the recorded time of reused calls."""

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from vero.gateway.backends.audio import open_audio_backend
 from vero.gateway.backends.direct import DirectBackend
 from vero.gateway.backends.embedding import EmbeddingBackend
 from vero.gateway.backends.endpoints import ENDPOINTS
@@ -125,6 +126,7 @@ class Routes:
         self.halted: VeroError | None = None
         self.opened: dict[str, Route] = {}
         self._embedding: dict[str, Route] = {}
+        self._audio: dict[tuple[str, Api], Route] = {}
         self._opening = asyncio.Lock()
 
     async def get(self, name: str, embeddings: bool = False) -> Route:
@@ -135,10 +137,18 @@ class Routes:
                 opened[name] = opened[full] = opened.get(full) or await open_(full)
         return opened[name]
 
+    async def for_audio(self, name: str, api: Api) -> Route:
+        """To a model that serves `transcriptions` or `speech`."""
+        if (key := (canonical(name), api)) not in self._audio:
+            async with self._opening:
+                if key not in self._audio:
+                    backend, throttle, url = await open_audio_backend(*key)
+                    self._audio[key] = Route(key[0], {api: backend}, url, throttle=throttle)
+        return self._audio[key]
+
     def __iter__(self) -> Iterator[Route]:
-        return iter(
-            {id(route): route for route in (*self.opened.values(), *self._embedding.values())}.values()
-        )
+        kinds = (self.opened.values(), self._embedding.values(), self._audio.values())
+        return iter({id(route): route for routes in kinds for route in routes}.values())
 
     def halt(self, error: VeroError) -> VeroError:
         self.halted = self.halted or error

@@ -5,7 +5,7 @@ from typing import Literal
 
 from vero.gateway.wire import chat
 from vero.gateway.wire.dialect import Json, reply_messages
-from vero.gateway.wire.registry import SERVED
+from vero.gateway.wire.registry import RECORDED
 from vero.records.call import Exchange
 from vero.records.frozen import Frozen
 
@@ -29,7 +29,7 @@ class Turn(Frozen):
 
 def turns(exchange: Exchange) -> list[Turn]:
     """The request's turns, then the reply's if there is one."""
-    asked = SERVED[exchange.api].to_chat(exchange.request).get("messages", ())
+    asked = RECORDED[exchange.api].to_chat(exchange.request).get("messages", ())
     return [*map(_turn, asked), *reply_turns(exchange)]
 
 
@@ -42,9 +42,9 @@ class Transcript:
 
     def turns(self, exchange: Exchange) -> list[Turn]:
         request: Json = exchange.request
-        if exchange.api == "embeddings":
+        if exchange.api in ("embeddings", "transcriptions", "speech"):
             return turns(exchange)
-        dialect, field = SERVED[exchange.api], "input" if exchange.api == "responses" else "messages"
+        dialect, field = RECORDED[exchange.api], "input" if exchange.api == "responses" else "messages"
         said, known = list(map(_turn, dialect.to_chat({**request, field: []})["messages"])), {}
         items = request.get(field, [])
         for group in _groups(items) if field == "input" else ([item] for item in items):
@@ -73,16 +73,17 @@ def _groups(items: list[Json]) -> Iterator[list[Json]]:
 
 def reply_turns(exchange: Exchange) -> list[Turn]:
     """One turn for each choice of the reply; none if the call failed before the model said anything."""
-    return [_turn(message) for message in reply_messages(SERVED[exchange.api], exchange.response or {})]
+    return [_turn(message) for message in reply_messages(RECORDED[exchange.api], exchange.response or {})]
 
 
 def _turn(message: Json) -> Turn:
     calls = [(call.get("id"), call.get("function") or {}) for call in message.get("tool_calls") or ()]
     if older_form := message.get("function_call"):
         calls.append((None, older_form))
+    spoken = (message.get("audio") or {}).get("transcript")
     return Turn(
         role=_ROLES.get(message["role"], message["role"]),
-        text=chat.text_of(message.get("content") or message.get("refusal")),
+        text=chat.text_of(message.get("content") or message.get("refusal") or spoken),
         tool_calls=tuple(
             ToolCall(
                 name=str(call.get("name", "")),

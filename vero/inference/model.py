@@ -30,8 +30,9 @@ _SETTINGS = ["config.json", "generation_config.json", "tokenizer_config.json", "
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = "model*.safetensors"
 _EXAMPLES = {
-    False: ("a chat model", "HuggingFaceTB/SmolLM2-135M-Instruct"),
-    True: ("an embedding model", "sentence-transformers/all-MiniLM-L6-v2"),
+    "chat": ("a chat model", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "embeddings": ("an embedding model", "sentence-transformers/all-MiniLM-L6-v2"),
+    "transcriptions": ("an ONNX export of Whisper", "Xenova/whisper-tiny"),
 }
 
 
@@ -125,6 +126,22 @@ def _download_encoder(name: str) -> Path:
     return folder
 
 
+def fetch_files(name: str, *files: str) -> Path:
+    """The folder that has these files of a model that needs no conversion."""
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    def download(file: str) -> Path:
+        if not isinstance(found := try_to_load_from_cache(name, file), str):
+            print(f"Fetching {file} of {name} from the Hugging Face hub, once.", file=sys.stderr)
+            found = hf_hub_download(name, file)
+        return Path(str(found).removesuffix(file))
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    if Path(name).is_absolute():
+        return Path(name)
+    return [_fetch(name, lambda _, file=file: download(file)) for file in files][-1]  # type: ignore[misc]
+
+
 def _prepare(name: str, source: Path, target: Path, convert: Callable[[Path, Path], None]) -> None:
     if not (source / _TOKENIZER).is_file():
         raise ValueError(f"it has no {_TOKENIZER}")
@@ -177,9 +194,17 @@ class LocalModel:
 
 async def load(name: str, embeddings: bool = False) -> LocalModel:
     """`name` is what follows `local/`: a model on the Hugging Face hub, or an absolute path."""
-    if not all(map(find_spec, _LIBRARIES)):
-        raise missing_extra("local", f"The model local/{name}")
-    return await asyncio.to_thread(_load, name, embeddings)
+    return await asyncio.to_thread(_load, name, "embeddings" if embeddings else "chat")
+
+
+async def load_whisper(name: str) -> LocalModel:
+    return await asyncio.to_thread(_load, name, "transcriptions")
+
+
+def _whisper(name: str, threads: int) -> Compute:
+    from vero.inference.whisper import Whisper
+
+    return Whisper(name, threads).complete
 
 
 def _chat(name: str, threads: int) -> Compute:
@@ -195,19 +220,22 @@ def _encoder(name: str, threads: int) -> Compute:
     return Encoder(name, encoder_folder(name), threads).complete
 
 
-def _load(name: str, embeddings: bool) -> LocalModel:
+def _load(name: str, api: str) -> LocalModel:
+    if not all(map(find_spec, _LIBRARIES)):
+        raise missing_extra("local", f"The model local/{name}")
+    compute = {"chat": _chat, "embeddings": _encoder, "transcriptions": _whisper}[api]
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
     slots = min(cores, _MOST_SLOTS)
     try:
         # Each request's own thread computes too, so the shared pool needs only the cores that are left.
-        return LocalModel((_encoder if embeddings else _chat)(name, cores - slots + 1), slots)
+        return LocalModel(compute(name, cores - slots + 1), slots)
     except ProviderError:
         raise
     # The hub, safetensors, tokenizers and the runtime each raise classes of their own, or bare Exception.
     except Exception as error:
         cause = f"a configuration file lacks {error}" if isinstance(error, KeyError) else str(error)
-        kind, example = _EXAMPLES[embeddings]
+        kind, example = _EXAMPLES[api]
         raise ProviderError(
             f"Cannot load local/{name}: {cause.strip().rstrip('.')}. "
             f"Name {kind} on the Hugging Face hub, such as local/{example}, "

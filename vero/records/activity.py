@@ -22,3 +22,7 @@ class Activity(Frozen):
     cost_usd: float | None = 0.0
     """None if a model's price is unknown."""
     seconds: float = 0.0
+    transcript: str | None = None
+    """The last transcription that the agent was given."""
+    streamed_seconds: float = 0.0
+    """From the first token of the last reply to its end."""

@@ -37,6 +37,7 @@ class Grant(Frozen):
     allowed: tuple[ModelChoice, ...] = ()
     """Further models, each of which answers the requests that name it."""
     embedding: ModelChoice | None = None
+    transcription: ModelChoice | None = None
     prices: dict[str, Price] = Field(default_factory=dict)
     """By name, for an embedding model that the caller chooses."""
     judge: ModelChoice | None = None
@@ -58,7 +59,7 @@ class Grant(Frozen):
 class Exchange(Frozen):
     """The artifact of a call, in the wire format that the caller used."""
 
-    api: Literal["chat", "messages", "responses", "embeddings"]
+    api: Literal["chat", "messages", "responses", "embeddings", "transcriptions", "speech", "realtime"]
     request: dict[str, JsonValue]
     response: dict[str, JsonValue] | None = None
     """The whole reply; a stream is put back together."""
@@ -67,6 +68,8 @@ class Exchange(Frozen):
     """What vero changed in the request before it was sent."""
     requested_model: str | None = None
     """The name that the caller gave. The call's row has the model that answered."""
+    first_token: float | None = None
+    """Seconds until the first token, if the provider streamed its reply."""
 
 
 class Spend(Frozen):

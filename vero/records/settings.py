@@ -115,6 +115,7 @@ class RunSettings(Frozen):
     price: Annotated[Price | None, Binds.NOTHING] = None
     allow_model: Annotated[tuple[str, ...], Binds.MODEL] = ()
     embedding_model: Annotated[str | None, Binds.MODEL] = None
+    transcription_model: Annotated[str | None, Binds.MODEL] = None
     model_price: Annotated[tuple[str, ...], Binds.NOTHING] = ()
     """Each is `MODEL=IN,OUT`."""
     scorer: Annotated[str | None, Binds.SCORER] = None
@@ -186,9 +187,19 @@ class RunSettings(Frozen):
         return self._choice(self.embedding_model) if self.embedding_model else None
 
     @property
+    def transcriber(self) -> ModelChoice | None:
+        return self._choice(self.transcription_model) if self.transcription_model else None
+
+    @property
     def model_names(self) -> list[str]:
         """Every model that these settings name."""
-        names = (self.model, *self.allow_model, self.embedding_model, self.judge_model)
+        names = (
+            self.model,
+            *self.allow_model,
+            self.embedding_model,
+            self.transcription_model,
+            self.judge_model,
+        )
         return list(dict.fromkeys(filter(None, names)))
 
     @property

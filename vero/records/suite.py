@@ -42,6 +42,8 @@ class Task(Frozen):
     """A test task whose question is also in train or validation, so that it can show no gain."""
     must_pass: bool = False
     """A train task that a commit may not break."""
+    form_of: str | None = None
+    """In a spoken suite, the id of the question. Only the written form gives its `instruction` to the agent."""
     digest: str
     """Covers all of the task's content, its files' bytes too, and no path of this machine."""
 
@@ -112,7 +114,7 @@ def shuffled(tasks: list[Task]) -> list[Task]:
 
 
 def _order(task: Task) -> str:
-    return digest("order", task.split, task.id)
+    return digest("order", task.split, task.form_of or task.id)
 
 
 def tasks_digest(tasks: tuple[Task, ...] | list[Task]) -> str:

@@ -110,7 +110,7 @@ class OwnCodeScorer(BaseScorer[Options]):
             "targets": task.targets,
             "fields": task.fields,
             "messages": task.messages,
-            **(await verifier.activity()).model_dump(),
+            **(await verifier.activity()).model_dump(exclude={"transcript", "streamed_seconds"}),
         }
         outcome = await self.run(task, answer, verifier, json.dumps(case))
         log = log_of(outcome)

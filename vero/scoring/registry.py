@@ -17,6 +17,7 @@ SCORERS = PluginRegistry(
         "choice": "vero.scoring.choice:Choice",
         "math": "vero.scoring.maths:Math",
         "f1": "vero.scoring.overlap:F1",
+        "spoken": "vero.scoring.spoken:Spoken",
         "gaia": "vero.scoring.text:Gaia",
         "contains": "vero.scoring.text:Contains",
         "regex": "vero.scoring.text:Regex",

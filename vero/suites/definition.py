@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from vero.records.frozen import Frozen
+from vero.records.speech import Speech
 from vero.records.suite import SPLITS, Split
 from vero.system.config import read_toml, validate
 
@@ -96,6 +97,7 @@ class Definition(Frozen):
     """Whether each download is also a suite of its own, NAME/PART."""
     download: tuple[Download, ...] = ()
     data: Data = Data()
+    speech: Speech | None = None
     scorer: dict[str, JsonValue] | list[dict[str, JsonValue]] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -47,6 +47,6 @@ def _equal_questions(tasks: Sequence[Task]) -> Iterator[list[int]]:
         for index in indexes:
             task = tasks[index]
             # In other formats the task is also its repository, image or database, which only the digest covers.
-            setting = None if task.format == "question" else task.digest
+            setting = None if task.format == "question" or task.form_of else task.digest
             equal[setting, *sorted(map(content, task.files.values()))].append(index)
         yield from (each for each in equal.values() if len(each) > 1)

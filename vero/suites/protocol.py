@@ -25,6 +25,8 @@ class Needs:
     """A model besides the agent's, to grade with."""
     user: bool = False
     """The same model, to play a user for the agent. A reference solution needs none."""
+    speech: str | None = None
+    """A provider's model that speaks the task."""
 
 
 class TaskFormat(Protocol):

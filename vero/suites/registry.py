@@ -12,6 +12,7 @@ SOURCES = PluginRegistry(
     "task source",
     "vero.task_sources",
     {
+        "spoken": "vero.suites.spoken.source:SpokenSuite",
         "suite.toml": "vero.suites.tabular.source:DefinedSuite",
         "harbor": "vero.suites.harbor.source:HarborTasks",
         "repository": "vero.suites.repository.source:RepositoryTasks",
@@ -27,6 +28,7 @@ FORMATS = PluginRegistry(
     "vero.task_formats",
     {
         "question": "vero.suites.question:Question",
+        "spoken": "vero.suites.spoken.format:Spoken",
         "harbor": "vero.suites.harbor.format:Harbor",
         "repository": "vero.suites.repository.format:Repository",
         "tau": "vero.suites.tau.format:Retail",

@@ -79,7 +79,7 @@ class LiteLLMBackend:
             # For Bedrock's Converse API LiteLLM sorts the thinking to the front again, but not for InvokeModel.
             options["model"] = re.sub("^bedrock/(?!.*/)(?=.*claude)", "bedrock/invoke/", options["model"])
         request["messages"] = messages
-        probe = _CallProbe()
+        probe = CallProbe()
         try:
             reply = await self._litellm.acompletion(
                 **request,
@@ -91,7 +91,7 @@ class LiteLLMBackend:
             )
         except Exception as error:
             probe.check(request)
-            raise _failure(error, probe.sent) from None
+            raise failure_of(error, probe.sent) from None
         probe.check(request)
         body = from_json(well_formed(json.dumps(reply.model_dump(warnings=False), default=str)))
         check_reply(body, request)
@@ -118,7 +118,7 @@ class LiteLLMBackend:
 
 class LiteLLMEmbeddings(LiteLLMBackend):
     async def send(self, outgoing: Outgoing) -> Reply:
-        probe = _CallProbe()
+        probe = CallProbe()
         try:
             reply = await self._litellm.aembedding(
                 **outgoing.request,
@@ -128,11 +128,11 @@ class LiteLLMEmbeddings(LiteLLMBackend):
                 logger_fn=probe.log,
             )
         except Exception as error:
-            raise _failure(error, probe.sent) from None
+            raise failure_of(error, probe.sent) from None
         return Reply(reply.model_dump(warnings=False))
 
 
-class _CallProbe:
+class CallProbe:
     """How far a call got, from LiteLLM's documented `logger_fn` hook."""
 
     def __init__(self) -> None:
@@ -193,7 +193,7 @@ def _from_bedrock(block: Json) -> Json:
     return {"type": kind, "text": block.get("text", "")}
 
 
-def _failure(error: Exception, sent: bool) -> Failure:
+def failure_of(error: Exception, sent: bool) -> Failure:
     """LiteLLM gives its own errors a provider's status, so blame goes by the cause at the root."""
     import httpx
 

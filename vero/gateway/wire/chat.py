@@ -1,5 +1,6 @@
 """OpenAI chat completions: the format that every model can be reached in."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Required
 
@@ -8,6 +9,7 @@ from pydantic_core import from_json
 from typing_extensions import TypedDict
 
 from vero.gateway.prices import Usage
+from vero.gateway.wire.audio import clips, seconds_of
 from vero.gateway.wire.dialect import (
     Api,
     Count,
@@ -62,6 +64,21 @@ class _FilePart(_Cacheable):
     file: _File
 
 
+class _Clip(TypedDict):
+    data: str
+    format: str
+
+
+class _AudioPart(TypedDict):
+    type: Literal["input_audio"]
+    input_audio: _Clip
+
+
+class _Voice(TypedDict):
+    voice: str
+    format: str
+
+
 class _Invocation(TypedDict):
     name: str
     arguments: str
@@ -96,7 +113,7 @@ class _Thought(_Placed, total=False):
     data: str
 
 
-_Part = Annotated[_TextPart | _RefusalPart | _ImagePart | _FilePart, Field(discriminator="type")]
+_Part = Annotated[_TextPart | _RefusalPart | _ImagePart | _FilePart | _AudioPart, Field(discriminator="type")]
 
 
 class _Message(TypedDict, total=False):
@@ -189,10 +206,15 @@ class _Request(_Cacheable, total=False):
     chat_template_kwargs: dict[str, _TemplateSetting]
     verbosity: str
     prompt_cache_key: str
+    modalities: list[Literal["text", "audio"]]
+    audio: _Voice
 
 
 def accept(request: Json) -> Json:
-    return known_fields(_Request, with_own_tools(request, lambda tool: tool["type"] == "function"))
+    known = known_fields(_Request, with_own_tools(request, lambda tool: tool["type"] == "function"))
+    for clip in clips(known):
+        seconds_of(clip["data"])
+    return known if "audio" in known.get("modalities", ()) else without(known, "modalities", "audio")
 
 
 def usage(reply: Json) -> Usage | None:
@@ -221,7 +243,14 @@ def usage(reply: Json) -> Usage | None:
         cache_write=max(tokens(counts, *path) for path in written),
         hour_cache_write=hour,
         hours_reported=bool(short + hour),
+        audio_input=tokens(counts, details, "audio_tokens") or None,
+        audio_output=_audio_output(reply),
     )
+
+
+def _audio_output(reply: Json) -> int | None:
+    spoke = any((choice.get("message") or {}).get("audio") for choice in reply.get("choices") or ())
+    return tokens(reply, "usage", "completion_tokens_details", "audio_tokens") or (None if spoke else 0)
 
 
 def truncated(reply: Json) -> bool:
@@ -267,6 +296,9 @@ def assemble(events: list[Json]) -> tuple[Json, bool]:
             reply.update(only(piece, "usage"))
             _extend(choice, {"message": piece.get("delta"), "logprobs": piece.get("logprobs")})
     for choice in choices.values():
+        if (choice["message"].get("audio") or {}).get("expires_at"):
+            # OpenAI ends a spoken reply with this, and may give no reason.
+            choice["finish_reason"] = choice["finish_reason"] or "stop"
         if calls := choice["message"].get("tool_calls"):
             choice["message"]["tool_calls"] = [without(call, "index") for call in calls]
         if details := choice["message"].get("reasoning_details"):
@@ -287,6 +319,8 @@ def _extend(whole: Json, delta: Json) -> None:
                 _extend(call, piece)
         elif isinstance(value, dict):
             _extend(whole.setdefault(name, {}), value)
+        elif name == "data" and isinstance(value, str) and isinstance(before, str) and before.endswith("="):
+            whole[name] = before[:-4] + b64encode(b64decode(before[-4:]) + b64decode(value)).decode()
         elif before and isinstance(value, str | list) and name not in ("role", "id", "type"):
             whole[name] = before + value
         elif value is not None and not before:

@@ -122,6 +122,8 @@ def _part(part: Json) -> Json:
     if part["type"] == "image_url":
         image = part["image_url"]
         return {"type": "input_image", "image_url": image["url"], "detail": image.get("detail") or "auto"}
+    if part["type"] == "input_audio":
+        return part
     if part["type"] == "file":
         return {"type": "input_file", "filename": "document.pdf", **part["file"]}
     return {"type": "input_text", "text": chat.text_of([part])}

@@ -11,7 +11,7 @@ from vero.gateway.failures import Failure
 from vero.gateway.prices import Usage
 from vero.system.text import clip
 
-Api = Literal["chat", "messages", "responses", "embeddings"]
+Api = Literal["chat", "messages", "responses", "embeddings", "transcriptions", "speech", "realtime"]
 Json = dict[str, Any]
 
 DEEPEST_NESTING = 64
@@ -60,6 +60,8 @@ def reply_messages(dialect: Dialect, reply: Json) -> list[Json]:
             if "data" in reply
             else []
         )
+    if dialect.API in ("transcriptions", "speech"):
+        return [{"role": "assistant", "content": reply.get("text", "(audio)")}] if reply else []
     said = [{"role": "assistant", "content": reply["content"]}] if "content" in reply else []
     return list(dialect.to_chat({"messages": said, "input": reply.get("output", ())})["messages"])
 

@@ -9,6 +9,7 @@ from vero.suites.definition import Data, Definition
 from vero.suites.protocol import TaskSource
 from vero.suites.registry import SOURCES
 from vero.suites.splits import SPELLINGS
+from vero.suites.spoken.source import spoken, written_suite
 from vero.suites.tabular.assembly import assemble
 from vero.suites.tabular.files.inspect_log import scorer_of
 from vero.system.errors import VeroError
@@ -51,16 +52,17 @@ def load_entry(entry: Entry, scorer: str | None) -> Suite:
         if ready := [f"{entry.name}/{part}" for part in entry.part_names() if part not in absent]:
             notes.append(f"These parts of it are ready: {', '.join(ready)}.")
         raise VeroError(" ".join([f"The suite {entry.name} is not fetched.", fix, *notes]), "not_fetched")
-    suite = (
-        _delegate(entry, entry.definition.source, scorer)
-        if entry.definition.source
-        else assemble(entry.as_fetched(), scorer)
-    )
+    if (speech := entry.definition.speech) and speech.suite:
+        suite = written_suite(entry, speech.suite, scorer)
+    elif entry.definition.source:
+        suite = _delegate(entry, entry.definition.source, scorer)
+    else:
+        suite = assemble(entry.as_fetched(), scorer)
     excluded = set(entry.definition.exclude)
     if unknown := sorted(excluded - {task.id for task in suite.tasks}):
         notes.append(f"{entry.file} excludes tasks that the suite does not have: {', '.join(unknown)}.")
     own = [entry.folder] if entry.definition.download else []
-    return suite.model_copy(
+    suite = suite.model_copy(
         update={
             "name": entry.name,
             "tasks": tuple(task for task in suite.tasks if task.id not in excluded),
@@ -70,6 +72,7 @@ def load_entry(entry: Entry, scorer: str | None) -> Suite:
             "warnings": (*notes, *_altered(entry), *suite.warnings),
         }
     )
+    return spoken(suite, speech) if speech else suite
 
 
 def _delegate(entry: Entry, name: str, scorer: str | None) -> Suite:

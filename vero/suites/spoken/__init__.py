@@ -1,0 +1,1 @@
+"""Questions that reach the agent as speech."""
