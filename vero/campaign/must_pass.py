@@ -20,7 +20,7 @@ async def check_commit(
 ) -> MustPass | None:
     """`plan` is the baseline's. Raises `OverBudget` if the payer has too few trials left."""
     sources = store.experiments.find(
-        campaign_id=campaign.id, split="train", purpose=("baseline", "evaluation")
+        campaign_id=campaign.id, split="train", purpose=("baseline", "evaluation", "probe")
     )
 
     def admit(wanted: Experiment) -> Experiment:

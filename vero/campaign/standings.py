@@ -7,6 +7,7 @@ from statistics import fmean
 from vero.analysis.goals import Standing, choose_winner, obstacle
 from vero.analysis.ratios import TaskKey, by_unit, usage_of
 from vero.analysis.summary import task_means
+from vero.campaign.crashes import CRASHES, all_crashed
 from vero.engine.must_pass import MustPass, must_pass_of
 from vero.records.goal import MEASURES
 from vero.records.stop_reason import StopReason
@@ -78,6 +79,8 @@ class Standings:
             return None
         if tree in self._unserved:
             return "it needs a request that vero cannot serve"
+        if tree in self.validated and all_crashed(self._store, [self.validated[tree]]):
+            return CRASHES
         if (checked := self.must_pass(tree)) and checked.broken:
             return f"it breaks {len(checked.broken)} of the must-pass tasks"
         if self._campaign.rules.measures and (baseline := self.of(self._baseline)) and (own := self.of(tree)):
