@@ -4,7 +4,8 @@
 
 Runs and campaigns take turns, each in a new home, against a scripted provider on loopback. Each is killed and
 resumed until it ends, and is then held against an undisturbed one. A kill hits the command, its detached
-workers or all of them, alone or with their process groups. It exits 1 if it finds a fault.
+workers or all of them, alone or with their process groups. `vero gc` runs between some of the resumes, and each
+round ends with `vero gc` and `vero delete`, which are killed too. It exits 1 if it finds a fault.
 """
 
 import argparse
@@ -27,8 +28,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tools.provider import Provider, last_text
 from vero.budget.ledger import Ledger
+from vero.store.references import referenced_artifacts
 from vero.store.store import Store
+from vero.system.errors import VeroError
 from vero.system.home import Home
+from vero.versioning.mirror import Mirror
+from vero.versioning.objects import holds
 
 AGENT = """\
 import json, os, sys, urllib.request
@@ -53,6 +58,10 @@ COMMANDS = {
 """For each kind of work: how it starts, and how it is resumed."""
 SIZES = {"train": 5, "validation": 5, "test": 5}
 SETTLE_SECONDS = 20
+GC_SHARE = 0.15
+"""Of the kills, those after which `vero gc` runs."""
+CLEARING_KILLS = 2
+"""The most kills of the `gc` that ends a round, and of its `delete`."""
 
 # Forked with its imports done, the command costs a second less, and no kill is wasted on an import.
 FORKS = multiprocessing.get_context("forkserver")
@@ -60,6 +69,7 @@ FORKS.set_forkserver_preload(
     [
         "vero.api.running",
         "vero.api.campaigns",
+        "vero.api.maintenance",
         "vero.cli.main",
         "vero.cli.views",
         "alembic.command",
@@ -112,8 +122,13 @@ class Round:
     def start(self, stored):
         first, again = COMMANDS[self.kind]
         work = ("--agent", "agent", "--suite", "tasks.jsonl", "--sandbox", self.sandbox)
+        return self.vero(*(again if stored else (*first, *work, *FLAGS)))
+
+    def vero(self, *words):
         places = {"VERO_HOME": str(self.home.root), "TMPDIR": str(self.scratch), "VERO_DATABASE_URL": ""}
-        arguments = [*(again if stored else (*first, *work, *FLAGS)), "--json"]
+        if self.sandbox != "docker":
+            places["DOCKER_HOST"] = f"unix://{self.folder}/no-engine.sock"
+        arguments = [*words, "--json"]
         heard, ready = FORKS.Pipe(duplex=False)
         environment = {**os.environ, **self.provider.environment, **places}
         command = FORKS.Process(target=be_vero, args=(arguments, environment, self.folder, ready))
@@ -214,6 +229,33 @@ class Round:
                 self.faults.append("the provider billed more than the ledger holds")
             return store.calls.count() - store.trials.count()
 
+    def check_files(self):
+        """Checks that every artifact and commit that a row names is there, and sound. Gives the number of rows."""
+        with self._store() as store:
+            try:
+                git = Mirror(store.home).git
+                git.run("fsck", "--no-dangling")
+                for name in referenced_artifacts(store):
+                    store.artifacts.read(name)
+                commits = store.experiments.distinct("commit") | store.steps.distinct("commit")
+                self.faults += [
+                    f"the commit {commit} is gone" for commit in commits if not holds(git, commit)
+                ]
+            except VeroError as error:
+                self.faults.append(error.message)
+            tables = (
+                store.campaigns,
+                store.experiments,
+                store.trials,
+                store.calls,
+                store.steps,
+                store.accounts,
+            )
+            return sum(table.count() for table in tables)
+
+    def check_gone(self, *patterns):
+        self.faults += [f"{path} is left" for pattern in patterns for path in self.home.state.glob(pattern)]
+
     def containers(self):
         if self.sandbox != "docker":
             return []
@@ -235,14 +277,21 @@ def write_work(folder):
     (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def undisturbed(round_):
-    """Its outcome, and how long it took."""
-    command = round_.start(stored=False)
+def timed(round_, command):
     started = time.monotonic()
     command.join()
     if command.exitcode:
         sys.exit(f"The undisturbed {round_.kind} failed:\n{(round_.folder / 'err').read_text()}")
-    return round_.outcome(), time.monotonic() - started
+    return time.monotonic() - started
+
+
+def undisturbed(round_):
+    """Its outcome, and how long each command took."""
+    seconds = {"work": timed(round_, round_.start(stored=False)) * (0.7 if round_.kind == "run" else 0.35)}
+    outcome = round_.outcome()
+    seconds["gc"] = timed(round_, round_.vero("gc"))
+    seconds["delete"] = timed(round_, round_.vero("delete", COMMANDS[round_.kind][1][-1]))
+    return outcome, seconds
 
 
 def disturb(round_, seconds, most, chance, tally):
@@ -250,13 +299,50 @@ def disturb(round_, seconds, most, chance, tally):
     under_way = None
     while True:
         command = round_.start(stored=under_way is not None)
-        command.join(chance.uniform(0, seconds) if most else None)
+        command.join(chance.uniform(0, seconds["work"]) if most else None)
         victims = round_.kill(command, chance)
         under_way = round_.look()
         if not victims:
             return command.exitcode
         tally.kills[f"{victims}, in {under_way or 'start-up'}"] += 1
         most -= 1
+        if under_way and most and chance.random() < GC_SHARE:
+            most -= interrupt(round_, ["gc"], seconds, chance, tally)
+
+
+def interrupt(round_, words, seconds, chance, tally):
+    """Runs `gc` or `delete`, and with a `chance` kills it unless it ends first. Gives whether it was killed."""
+    command = round_.vero(*words)
+    command.join(chance and chance.uniform(0, 1.2 * seconds[words[0]]))
+    if command.is_alive():
+        with contextlib.suppress(ProcessLookupError):
+            chance.choice([os.kill, os.killpg])(command.pid, signal.SIGKILL)
+        command.join()
+    if killed := command.exitcode == -signal.SIGKILL:
+        tally.kills[f"command, in {words[0]}"] += 1
+    elif command.exitcode:
+        round_.faults.append(f"{words[0]} failed: {(round_.folder / 'err').read_text()}")
+    return killed
+
+
+def clear_away(round_, seconds, most, chance, tally):
+    """`gc` changes no row, `delete` removes all or none, and a later `gc` finishes what a kill left undone."""
+    rows, delete = round_.check_files(), ["delete", COMMANDS[round_.kind][1][-1]]
+    kills = min(most // 2, CLEARING_KILLS)
+    while interrupt(round_, ["gc"], seconds, chance if kills else None, tally):
+        most, kills = most - 1, kills - 1
+        round_.check_files()
+    round_.check_gone("worktrees/*", "trees/*", "trash/*")
+    left, kills = round_.check_files(), min(most, CLEARING_KILLS)
+    if left != rows:
+        round_.faults.append(f"gc left {left} of {rows} rows")
+    while left == rows and not round_.faults:
+        kills -= interrupt(round_, delete, seconds, chance if kills else None, tally)
+        left = round_.check_files()
+    if left:
+        round_.faults.append(f"delete left {left} of {rows} rows")
+    interrupt(round_, ["gc"], seconds, None, tally)
+    round_.check_gone("artifacts/*/*", "logs/*", "trash/*", "mirror.git/objects/??", "mirror.git/refs/*/*/*")
 
 
 def drill(kills, seed, sandbox="auto", kills_a_round=10):
@@ -270,9 +356,7 @@ def drill(kills, seed, sandbox="auto", kills_a_round=10):
                 expected[kind] = undisturbed(Round(folder / kind, kind, sandbox, provider))
             outcome, seconds = expected[kind]
             round_ = Round(folder / str(tally.rounds), kind, sandbox, provider)
-            status = disturb(
-                round_, seconds * (0.7 if kind == "run" else 0.35), min(left, kills_a_round), chance, tally
-            )
+            status = disturb(round_, seconds, min(left, kills_a_round), chance, tally)
             if status:
                 round_.faults.append(f"it ended with status {status}: {(round_.folder / 'err').read_text()}")
             else:
@@ -281,6 +365,8 @@ def drill(kills, seed, sandbox="auto", kills_a_round=10):
                     f"{key}: {got[key]}, not {outcome[key]}" for key in got if got[key] != outcome[key]
                 ]
             tally.calls_lost += round_.audit()
+            if not round_.faults:
+                clear_away(round_, seconds, min(kills - tally.kills.total(), kills_a_round), chance, tally)
             tally.trials, tally.rounds = tally.trials + len(round_.finished), tally.rounds + 1
             tally.faults += [f"round {tally.rounds} ({kind}): {fault}" for fault in round_.faults]
             print(

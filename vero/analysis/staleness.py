@@ -51,7 +51,7 @@ def _drifted(store: Store, a: Experiment, b: Experiment) -> bool:
         return False
     mirror = Mirror(store.home)
     try:
-        changed = changed_paths(mirror.files(a.commit), mirror.files(b.commit))
+        changed = changed_paths(*mirror.changes(a.commit, b.commit))
     except VeroError:  # A teammate's commits may not be shared.
         return False
     return not any(_may_choose_packages(path, agent) for path in changed for agent in (a.agent, b.agent))

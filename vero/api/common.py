@@ -51,7 +51,15 @@ def id_of(ref: Ref, store: Store) -> str:
 
 
 def open_store(home: StrPath | None = None) -> Store:
-    return Store(Home.locate(home))
+    located = Home.locate(home)
+    if not located.state.is_dir():
+        located.record_root()
+    store = Store(located)
+    if located.last_root() != located.root:
+        from vero.maintenance.moves import follow_move
+
+        follow_move(store)
+    return store
 
 
 @contextmanager

@@ -1,15 +1,17 @@
-"""Moves results between stores, prepares images, and removes what dead runs left."""
+"""Moves results between stores, prepares images, deletes results and frees space."""
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from vero.api.common import Ref, complete, id_of, open_store, open_view
+from vero.api.common import Ref, StrPath, complete, id_of, open_store, open_view
 from vero.archive.export import Exported, export
 from vero.archive.merge import Imported, merge
 from vero.engine.images import Prepared, prepare_images
-from vero.records.frozen import Frozen
+from vero.maintenance.deletion import delete_jobs
+from vero.maintenance.space import Space, free_space, measure_caches
+from vero.records.ids import kind_of
 from vero.records.progress import SILENT, Progress
 from vero.records.settings import RunSettings
 from vero.records.suite import SplitChoice
@@ -18,6 +20,7 @@ from vero.sandbox.docker.sweep import remove_caches, remove_orphans
 from vero.sandbox.host import scratch
 from vero.suites.registry import load_suite
 from vero.system.errors import SandboxError, VeroError
+from vero.system.home import Home
 
 _KINDS = ("containers", "networks", "volumes", "images", "folders")
 
@@ -48,13 +51,40 @@ def prepare(
     return complete(prepare_images(loaded, loaded.select(split, settings.limit), settings, progress))
 
 
-class Collected(Frozen):
+class Deleted(Space):
+    deleted: list[str]
+
+
+def delete(*names: Ref, home: StrPath | None = None, progress: Progress = SILENT) -> Deleted:
+    """Removes experiments, campaigns or studies for good, all of them or none, and frees their space."""
+    with open_view(home) as view:
+        ids = [id_of(name, view.store) for name in names]
+        for name in ids or [""]:
+            if not kind_of(name):
+                raise VeroError(f"Give the ids of what to delete, such as e3, c1 or s2, not '{name}'.")
+        deleted = delete_jobs(view.store, [view.job(name) for name in ids])
+        space = free_space(view.store, (), progress)
+    return Deleted(deleted=[job.name for job in reversed(deleted)], **dict(space))
+
+
+class Collected(Space):
     removed: dict[str, int]
     skipped: str | None
     """Why Docker was not swept, if it was not."""
 
 
-def collect_garbage(caches: bool) -> Collected:
+def collect_garbage(caches: bool, show_cache: bool = False, progress: Progress = SILENT) -> Collected:
+    removed, skipped = _sweep_sandboxes(caches)
+    space = Space(space={}, freed={}, kept=[])
+    if Home.locate().state.is_dir():
+        with open_store() as store:
+            space = free_space(store, store.campaigns.find(state="closed"), progress)
+    if show_cache:
+        space.space.update(measure_caches())
+    return Collected(removed=removed, skipped=skipped, **dict(space))
+
+
+def _sweep_sandboxes(caches: bool) -> tuple[dict[str, int], str | None]:
     removed, skipped = Counter(folders=scratch.sweep()), None
     try:
         engine = connect()
@@ -69,4 +99,4 @@ def collect_garbage(caches: bool) -> Collected:
                 removed += remove_caches(engine) if caches else Counter()
         except FAILURES as error:
             raise explain("remove what was left", error) from error
-    return Collected(removed={kind: removed[kind] for kind in _KINDS}, skipped=skipped)
+    return {kind: removed[kind] for kind in _KINDS}, skipped

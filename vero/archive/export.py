@@ -1,5 +1,7 @@
 """Writes experiments, campaigns and studies to an archive, with everything that they refer to."""
 
+import os
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -18,6 +20,7 @@ from vero.store.references import referenced_artifacts
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Row, Study
 from vero.system.errors import Refusal, VeroError
+from vero.system.home import Home
 from vero.versioning.mirror import Mirror
 from vero.versioning.objects import holds, write_pack
 
@@ -53,14 +56,24 @@ def export(view: ResultsView, names: Sequence[str], file: Path, progress: Progre
         reason = next(iter(left_out.values()), "The store is empty.")
         raise VeroError(f"There is nothing to export. {reason}", "sealed" if left_out else "not_found")
     jobs = sorted(chosen.values(), key=lambda job: ("sce".index(job.name[0]), job.id))
-    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = file.absolute().with_name(f".{uuid.uuid4().hex}.partial")
+    # By this record, `vero gc` finds what a kill leaves.
+    (record := store.home.folder("exports") / partial.stem).write_bytes(os.fsencode(partial))
     try:
         with ZipFile(partial, "w", ZIP_DEFLATED) as archive:
             _write(store, jobs, archive, progress)
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
+        record.unlink()
     return Exported(file=file, exported=[job.name for job in jobs], left_out=left_out)
+
+
+def partial_exports(home: Home) -> list[Path]:
+    """The files of unfinished exports, and then their records. An earlier release kept no record."""
+    records = list(home.state.glob("exports/*"))
+    files = {*(Path(os.fsdecode(record.read_bytes())) for record in records), *home.root.glob(".*.partial")}
+    return [*(file for file in files if re.fullmatch(r"\.[0-9a-f]{32}\.partial", file.name)), *records]
 
 
 def _with_relatives(store: Store, first: Work) -> list[Work]:

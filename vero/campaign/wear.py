@@ -2,23 +2,33 @@
 
 from vero.records.suite import Task
 from vero.store.store import Store
-from vero.store.tables import Campaign
+from vero.store.tables import Campaign, Experiment
+
+NO_EXPOSURE = ("validate", "set_aside")
+"""`vero validate` runs no agent, and attempts that were set aside count with the experiment that made them."""
 
 
 def earlier_uses(store: Store, campaign: Campaign, tasks: list[Task]) -> tuple[int, int]:
     """How many other experiments have run any of these tasks, and how many verdicts have been drawn from them.
 
-    A verdict is a campaign whose winner was not its baseline, or a commit that `vero check` measured.
+    Deleted experiments count too, and once only if they were imported again.
     """
-    ran = store.trials.experiments_on([task.digest for task in tasks])
-    others = [
-        row
-        for row in store.experiments.columns("id", "campaign_id", "purpose", "commit")
-        # `vero validate` runs no agent, so it tells nobody how one does on these tasks.
-        # Attempts that were set aside count with the experiment that made them.
-        if row.id in ran and row.campaign_id != campaign.id and row.purpose not in ("validate", "set_aside")
-    ]
-    tested = {row.campaign_id for row in others if row.purpose == "final"}
-    campaigns = [c for c in store.campaigns.find(id=tested) if c.winner not in (None, c.baseline.commit)]
-    checked = store.experiments.columns("snapshot", id=[row.id for row in others if row.purpose == "check"])
-    return len(others), len(campaigns) + len({row.snapshot.tree for row in checked})
+    digests = {task.digest for task in tasks}
+    ran = store.trials.experiments_on(list(digests))
+    verdicts = {
+        job.uid: job.verdict for job in store.deleted_jobs.find() if not digests.isdisjoint(job.task_digests)
+    }
+    for row in store.experiments.columns("id", "uid", "campaign_id", "purpose", "snapshot"):
+        if row.id in ran and row.campaign_id != campaign.id and row.purpose not in NO_EXPOSURE:
+            verdicts[row.uid] = verdict_drawn_from(store, row)
+    return len(verdicts), len(set(verdicts.values()) - {None})
+
+
+def verdict_drawn_from(store: Store, experiment: Experiment) -> str | None:
+    """Names a campaign whose winner was not its baseline, or the files that `vero check` measured."""
+    if experiment.purpose == "check":
+        return experiment.snapshot.tree
+    if experiment.purpose == "final" and experiment.campaign_id:
+        campaign = store.campaigns.get(experiment.campaign_id)
+        return None if campaign.winner in (None, campaign.baseline.commit) else campaign.uid
+    return None

@@ -13,6 +13,7 @@ from vero.cli import (
     campaigns,
     changes,
     checks,
+    cleanup,
     demo,
     experiments,
     optimizers,
@@ -89,7 +90,7 @@ app = group(
       vero doctor     check this machine
     """
 )
-for module in (setup, checks, demo, experiments, changes, campaigns, optimizers, reports, studies):
+for module in (setup, checks, demo, experiments, changes, campaigns, optimizers, reports, studies, cleanup):
     app.add_typer(module.commands)
 app.add_typer(campaigns.campaign, name="campaign")
 app.add_typer(studies.study, name="study")

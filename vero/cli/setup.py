@@ -1,4 +1,4 @@
-"""Commands that set up a project, prepare its images, move its results, and remove what dead runs left."""
+"""Commands that set up a project, prepare its images, and move its results."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -115,32 +115,6 @@ def prepare(
         say(f"No task of {suite} in this selection needs an image.")
     if failed:
         raise typer.Exit(SandboxError.exit_code)
-
-
-@commands.command()
-def gc(
-    caches: Annotated[
-        bool, typer.Option("--caches", help="Also remove the images and volumes that vero can make again.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Remove what dead runs left: containers, networks, volumes and scratch folders.
-
-    \b
-    Running work and recorded results are never touched. Examples:
-      vero gc
-      vero gc --caches
-    """
-    collected = api.maintenance.collect_garbage(caches)
-    if as_json:
-        print_json(collected)
-        return
-    counts = [
-        f"{n} {kind.removesuffix('s') if n == 1 else kind}" for kind, n in collected.removed.items() if n
-    ]
-    say(f"Removed {', '.join(counts)}." if counts else "There was nothing to remove.")
-    if collected.skipped:
-        say(collected.skipped)
 
 
 @commands.command()

@@ -64,9 +64,8 @@ class Folder:
     def put(self, name: str, data: bytes) -> None:
         """Every call and every trial comes here, and pathlib would take longer than the disk does."""
         path = f"{self.root}/{name}"
-        # `vero gc` spares what is recent. A file that is missing, or is a teammate's, is written again.
-        with suppress(FileNotFoundError, PermissionError):
-            return os.utime(path)
+        if os.access(path, os.F_OK):
+            return
         if not os.access(folder := os.path.dirname(path), os.F_OK):
             os.makedirs(folder, exist_ok=True)
         partial = f"{self.root}/{secrets.token_hex(16)}@{self._writer}.partial"

@@ -174,13 +174,13 @@ async def ablate(
     )
 
 
-def _owner(campaign: Campaign) -> str:
+def ablation_owner(campaign: Campaign) -> str:
     """Names the ledger account, and marks the experiments."""
     return f"the ablation of {campaign.name}"
 
 
 def _spent(store: Store, campaign: Campaign) -> float | None:
-    own = [row.id for row in store.experiments.columns("id", cell=_owner(campaign))]
+    own = [row.id for row in store.experiments.columns("id", cell=ablation_owner(campaign))]
     return store.calls.spend(experiment_id=own).cost_usd
 
 
@@ -190,9 +190,9 @@ async def _checked_plan(store: Store, campaign: Campaign, max_cost: float | None
     settings = plan.settings.model_copy(update={**_NO_CAPS, "reuse_calls": False, "only_missing": False})
     capped = replace(plan, settings=settings.model_copy(update={"max_cost": max_cost}))
     await check_plan(store, capped, plan.tasks("test"), progress)
-    if max_cost or Ledger(store).balances(_owner(campaign)):
+    if max_cost or Ledger(store).balances(ablation_owner(campaign)):
         cap = BudgetLimit(resource="dollars", amount=max_cost or _NO_CAP)
-        Ledger(store).open(_owner(campaign), cap, _spent(store, campaign) or 0)
+        Ledger(store).open(ablation_owner(campaign), cap, _spent(store, campaign) or 0)
     return replace(plan, settings=settings)
 
 
@@ -232,7 +232,7 @@ class _Run:
         }
 
     async def _score(self, revert: Revert) -> Experiment:
-        store, mirror, owner = self.store, Mirror(self.store.home), _owner(self.campaign)
+        store, mirror, owner = self.store, Mirror(self.store.home), ablation_owner(self.campaign)
         tree = mirror.write_tree(revert.files)
         known = store.experiments.find(campaign_id=self.campaign.id, split="test", complete=True)
         experiment = next(

@@ -80,6 +80,14 @@ class Cell(Frozen):
     def label(self) -> str:
         return f"{self.place.label}, repeat {self.repeat}"
 
+    def with_key(self) -> "Cell":
+        parts = [
+            part and part.model_dump(exclude_defaults=True, exclude={"name", "description", "source"})
+            for part in (self.optimizer, self.rules)
+        ]
+        key = digest(self.agent, self.setting.key, self.split, parts, self.repeat, *self.task or ())
+        return self.model_copy(update={"key": key[:16]})
+
 
 class Grid(Frozen):
     title: str
@@ -119,12 +127,8 @@ def _cells(file: StudyFile, base: Path) -> Iterator[Cell]:
     ):
         (name, agent, setting, transfers), (optimizer, template) = target, method
         rules = _rules(file, budget) if optimizer else None
-        parts = [
-            part and part.model_dump(exclude_defaults=True, exclude={"name", "description", "source"})
-            for part in (optimizer, rules)
-        ]
         yield Cell(
-            key=digest(agent, setting.key, file.split, parts, repeat, *task or ())[:16],
+            key="",
             place=GridCoordinates(
                 agent=name,
                 suite=setting.name,
@@ -142,7 +146,7 @@ def _cells(file: StudyFile, base: Path) -> Iterator[Cell]:
             rules=rules,
             transfers=transfers,
             task=task,
-        )
+        ).with_key()
 
 
 def _targets(file: StudyFile, base: Path) -> Iterator[tuple[str, str, Setting, tuple[Setting, ...]]]:

@@ -44,6 +44,16 @@ class Home:
         path.mkdir(parents=True, exist_ok=True)
         return path
 
+    def last_root(self) -> Path | None:
+        """Where it was when `record_root` was last called."""
+        record = self.state / "root"
+        return Path(os.fsdecode(record.read_bytes())) if record.is_file() else None
+
+    def record_root(self) -> None:
+        partial = self.folder() / f"root.{os.urandom(8).hex()}"
+        partial.write_bytes(os.fsencode(self.root))
+        partial.replace(self.state / "root")
+
     def private_paths(self) -> tuple[Path, ...]:
         """vero's own files, which no agent or optimizer may see."""
         journals = [self.root / f"experiments.db-{suffix}" for suffix in ("wal", "shm", "journal")]

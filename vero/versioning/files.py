@@ -23,11 +23,13 @@ MAX_DEPTH = 64
 
 REGULAR, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
+_LEFT_BY_TOOLS = (".venv", "node_modules", "__pycache__", ".DS_Store", ".*_cache")
+LEFT_BY_TOOLS = GitIgnoreSpec.from_lines(_LEFT_BY_TOOLS)
 NEVER_KEPT = GitIgnoreSpec.from_lines(
     [
         *(".[gG][iI][tT]", ".vero", "experiments.db", "experiments.db-*"),
         *(".env", ".env.*", "!.env.example"),
-        *(".venv", "node_modules", "__pycache__", ".DS_Store", ".*_cache"),
+        *_LEFT_BY_TOOLS,
     ]
 )
 """git's and vero's state, files that hold API keys, and what tools leave behind."""
@@ -108,6 +110,12 @@ def replace_file(root: Path, path: str, file: File | None) -> None:
     target = PurePosixPath(path)
     if target.is_absolute() or ".." in target.parts or not target.name or NEVER_KEPT.match_file(target):
         raise Refusal(f"'{path}' is not a file of the agent. Give a path from the top of the worktree.")
+    put_file(root, path, file)
+
+
+def put_file(root: Path, path: str, file: File | None) -> None:
+    """As `replace_file`, for a path that vero itself chose."""
+    target = PurePosixPath(path)
     with ExitStack() as opened:
         parent = _open_parent(root, path, opened, create=True)
         if file is None:

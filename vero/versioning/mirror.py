@@ -6,6 +6,7 @@ commits and nothing else. vero writes files into that directory, and never runs 
 
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -19,8 +20,11 @@ from vero.system.errors import VeroError
 from vero.system.home import Home
 from vero.system.text import host_secrets, kept_secrets, redact, storable
 from vero.versioning.command import Git
-from vero.versioning.files import NEVER_KEPT, File, Files, list_folder, read_files, write_files
-from vero.versioning.objects import SharedCommits, read_tree, write_commit, write_tree
+from vero.versioning.files import NEVER_KEPT, File, Files, list_folder, put_file, read_files, write_files
+from vero.versioning.objects import SharedCommits, list_tree, read_tree, write_commit, write_tree
+
+LARGEST_COMPARED = 2_000_000
+"""Bytes of a file whose edit is still read."""
 
 _WORKTREE_SETTINGS = {
     "config": "[core]\n\trepositoryformatversion = 0\n\tbare = false\n",
@@ -103,6 +107,19 @@ class Mirror:
     def files(self, commit: str) -> Files:
         self.fetch(commit)
         return read_tree(self.git, commit)
+
+    def changes(self, before: str, after: str) -> tuple[Files, Files]:
+        """Both commits' files, in little memory: one that is unchanged or large has its hash as its content."""
+        self.fetch(before, after)
+        old, new = list_tree(self.git, before), list_tree(self.git, after)
+        changed = {path for path in old.keys() | new.keys() if old.get(path) != new.get(path)}
+        large = {path for side in (old, new) for path, entry in side.items() if entry.size > LARGEST_COMPARED}
+        first, second = (
+            {path: File(entry.hash.encode(), entry.mode) for path, entry in listed.items()}
+            | read_tree(self.git, commit, (changed - large).__contains__)
+            for commit, listed in ((before, old), (after, new))
+        )
+        return first, second
 
     def diff(self, before: str, after: str) -> str:
         self.fetch(before, after)
@@ -201,4 +218,20 @@ class Worktree:
 
     def _fill(self, folder: Path, commit: str) -> None:
         write_files(folder, self.mirror.files(commit))
-        (folder / ".git").write_text(f"gitdir: {self.git_folder}\n")
+        (folder / ".git").write_bytes(self._link.content)
+
+    @property
+    def _link(self) -> File:
+        return File(os.fsencode(f"gitdir: {self.git_folder}\n"))
+
+    def link(self) -> None:
+        """Points it at its git directory again, after both were moved."""
+        if self.last_root():
+            put_file(self.folder, ".git", self._link)
+
+    def last_root(self) -> Path | None:
+        """The home in which it was made or last linked."""
+        link = read_files(self.folder, [".git"]).get(".git", File(b""))
+        ending = f"/{self.git_folder.relative_to(self.mirror.home.root)}\n"
+        found = re.fullmatch(f"gitdir: (/.*){re.escape(ending)}", os.fsdecode(link.content))
+        return Path(found[1]) if found else None

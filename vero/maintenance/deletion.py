@@ -1,0 +1,129 @@
+"""Deletes experiments, campaigns and studies from the database."""
+
+from collections.abc import Sequence
+
+from vero.campaign.wear import NO_EXPOSURE, verdict_drawn_from
+from vero.engine.jobs import Work, busy
+from vero.maintenance.worktrees import edits_in, worktrees_of
+from vero.store.store import Store
+from vero.store.tables import Campaign, DeletedJob, Experiment, Study
+from vero.studies.ablation import ablation_owner
+from vero.system.errors import Refusal
+from vero.system.text import first_few
+
+_BATCH = 500
+"""Ids in one statement."""
+
+
+def deletable(store: Store, named: Sequence[Work]) -> list[Work]:
+    """The jobs with all their parts, each before whatever it refers to. Raises if any of them must stay."""
+    jobs = {job.name: job for whole in named for job in _with_parts(store, whole)}
+    for job in jobs.values():
+        _require_whole(job, jobs)
+    for job in jobs.values():
+        if job.running:
+            raise busy(job.name)
+        if isinstance(job, Campaign):
+            _require_closed_and_saved(store, job)
+    _require_unused(store, [job.id for job in jobs.values() if isinstance(job, Experiment)])
+    return sorted(jobs.values(), key=lambda job: ("ecs".index(job.name[0]), -job.id))
+
+
+def delete_jobs(store: Store, named: Sequence[Work]) -> list[Work]:
+    """All of them or none. Their files are then unused, and `space.free_space` removes them."""
+    with store.transaction():
+        jobs = deletable(store, [_as_it_is_now(store, job) for job in named])
+        for job in jobs:
+            store.deleted_jobs.add(_record_of(store, job))
+        for job in jobs:
+            store.accounts.delete(owner=job.name)
+            if isinstance(job, Experiment):
+                _delete_experiment(store, job)
+            elif isinstance(job, Campaign):
+                store.accounts.delete(owner=ablation_owner(job))
+                store.calls.delete(campaign_id=job.id)
+                store.steps.delete(campaign_id=job.id)
+                store.campaigns.delete(id=job.id)
+            else:
+                store.studies.delete(id=job.id)
+    return jobs
+
+
+def _as_it_is_now(store: Store, job: Work) -> Work:
+    if isinstance(job, Experiment):
+        return store.experiments.get(job.id)
+    return store.campaigns.get(job.id) if isinstance(job, Campaign) else store.studies.get(job.id)
+
+
+def _with_parts(store: Store, job: Work) -> list[Work]:
+    parts: list[Work]
+    if isinstance(job, Study):
+        parts = [*store.campaigns.find(study_id=job.id), *store.experiments.find(study_id=job.id)]
+    elif isinstance(job, Campaign):
+        parts = [
+            *store.experiments.find(campaign_id=job.id),
+            *store.experiments.find(cell=ablation_owner(job)),
+        ]
+    else:
+        parts = [*store.experiments.find(parent_id=job.id, purpose=("set_aside", "must_pass"))]
+    return [job, *(each for part in parts for each in _with_parts(store, part))]
+
+
+def _require_whole(job: Work, jobs: dict[str, Work]) -> None:
+    """A verdict or a study's table would change if one of its results were taken away."""
+    for letter, column in (("s", "study_id"), ("c", "campaign_id")):
+        if (number := getattr(job, column, None)) and (whole := f"{letter}{number}") not in jobs:
+            raise Refusal(
+                f"{job.name} is part of {whole}, whose results rest on it. `vero delete {whole}` removes both.",
+                "in_use",
+            )
+
+
+def _require_closed_and_saved(store: Store, campaign: Campaign) -> None:
+    if campaign.state != "closed":
+        raise Refusal(
+            f"{campaign.name} is open. Close it first, with `vero campaign finish {campaign.name}` or "
+            f"`vero campaign abandon {campaign.name}`.",
+            "campaign_open",
+        )
+    for worktree in worktrees_of(store, campaign):
+        if edits := edits_in(store, campaign, worktree):
+            raise Refusal(
+                f"A worktree of {campaign.name} has edits that are in no commit: {first_few(edits, 5)}. Copy what "
+                f"you want from {worktree.folder}, remove that folder, and delete {campaign.name} again.",
+                "unsaved_edits",
+            )
+
+
+def _require_unused(store: Store, ids: list[int]) -> None:
+    users: set[int] = set()
+    for batch in _batches(ids):
+        users |= store.experiments.distinct("id", parent_id=batch)
+        users |= store.trials.distinct("experiment_id", copied_from=batch)
+    if names := [f"e{number}" for number in sorted(users.difference(ids))]:
+        raise Refusal(
+            f"{first_few(names, 8)} reran or reused trials that would be deleted. Name "
+            f"{'it' if len(names) == 1 else 'them'} too, or keep both.",
+            "in_use",
+        )
+
+
+def _record_of(store: Store, job: Work) -> DeletedJob:
+    record = DeletedJob(kind=str(job.__tablename__), job_id=job.id, uid=job.uid)
+    if isinstance(job, Experiment) and job.purpose not in NO_EXPOSURE:
+        record.task_digests = sorted(store.trials.distinct("task_digest", experiment_id=job.id))
+        record.verdict = verdict_drawn_from(store, job)
+    return record
+
+
+def _delete_experiment(store: Store, experiment: Experiment) -> None:
+    for batch in _batches(sorted(store.trials.distinct("id", experiment_id=experiment.id))):
+        store.notes.delete(trial_id=batch)
+        store.past_grades.delete(trial_id=batch)
+    store.trials.delete(experiment_id=experiment.id)
+    store.calls.delete(experiment_id=experiment.id)
+    store.experiments.delete(id=experiment.id)
+
+
+def _batches(ids: list[int]) -> list[list[int]]:
+    return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
