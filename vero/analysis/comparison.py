@@ -9,6 +9,7 @@ from typing import Any, Literal, cast
 from pydantic import Field
 
 from vero.analysis.caveats import Caveat, caveat, caveats_of_suite, is_serious, is_trusted
+from vero.analysis.differences import explain
 from vero.analysis.goals import caveats_of_goal, verdict_under
 from vero.analysis.ratios import UNMEASURED, PairedUsage, Ratios
 from vero.analysis.staleness import stale_between
@@ -70,6 +71,9 @@ class Comparison(Ratios, Sample):
     by: str | None = None
     groups: list[Group] | None = None
     """The difference for each value of the column `by`."""
+    fixed_splits: list[str] | None = None
+    broken_splits: list[str] | None = None
+    """The split of each task in `fixed` and in `broken`, if either experiment ran all splits."""
 
     def failure_on(self, verdict: Literal["worse", "unclear"] | None) -> str | None:
         """Why it fails the gate `--fail-on`, if it does. "Unclear" fails all but "better"."""
@@ -159,14 +163,11 @@ def compare_with_pairs(
     verdict = verdict_under(goal, result.interval, ratios)
     means_a, means_b = (pairs if pairs.before else whole).by_unit()
     stale = stale_between(store, a, b)
-    warnings = [
-        f"The {name} differs between {a.name} and {b.name}."
-        if name in a.inputs
-        else f"{a.name} and {b.name} asked for the same {name}, but did not get the same."
-        for name in stale
-    ]
+    explained = {what: sentence for name in stale for what, sentence in explain(name, a, b)}
+    warnings, differing = [*explained.values()], [*explained]
     if len(keys) < len(shared):
         stale.append("tasks")
+        differing.append("tasks")
         warnings.append(
             f"{len(shared) - len(keys)} tasks changed between the two; they are stale and left out."
         )
@@ -199,8 +200,11 @@ def compare_with_pairs(
         *_caveats_of_trials((a, b), (rows_a, rows_b), pairs, goal),
         *caveats_of_goal(goal, ratios),
         *([caveat("low_baseline")] if goal.saves and 0 <= fmean(means_a) < goal.margin else []),
-        *([caveat("stale", inputs=" and ".join(stale))] if stale else []),
+        *([caveat("stale", inputs=" and ".join(differing))] if stale else []),
     ]
+    fixed = [key for key in pairs.before if after[key] - before[key] > _ROUNDING]
+    broken = [key for key in pairs.before if before[key] - after[key] > _ROUNDING]
+    several_splits = "all" in (a.split, b.split)
     comparison = Comparison(
         a=a.name,
         b=b.name,
@@ -217,8 +221,10 @@ def compare_with_pairs(
         paired=len(pairs.before),
         units=len(means_a) if pairs.before else 0,
         left_out=left_out,
-        fixed=[key[1] for key in pairs.before if after[key] - before[key] > _ROUNDING],
-        broken=[key[1] for key in pairs.before if before[key] - after[key] > _ROUNDING],
+        fixed=[task_id for _, task_id in fixed],
+        broken=[task_id for _, task_id in broken],
+        fixed_splits=[split for split, _ in fixed] if several_splits else None,
+        broken_splits=[split for split, _ in broken] if several_splits else None,
         stale=stale,
         warnings=warnings,
         **ratios.ratio_fields(),

@@ -62,6 +62,17 @@ def stale_mark(names: Iterable[str]) -> str:
     return ", ".join(f"stale {name}" for name in names)
 
 
+def task_name(task_id: str, split: str | None) -> str:
+    """As `--task` takes it. An id is unique only within its split, so give the split where there may be several."""
+    return f"{split}/{task_id}" if split and not task_id.startswith(split) else task_id
+
+
+def metric(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:.3g}" if abs(value) < 999 else f"{value:,.0f}"
+
+
 def count(number: int | None) -> str:
     return UNKNOWN if number is None else str(number)
 

@@ -26,12 +26,39 @@ CATEGORY_COLUMNS = (
 )
 """The columns that are taken for a category with no `--by`, best first."""
 MOST_EVIDENT_VALUES = 30
+NO_VALUE = "(none)"
 _ANSWERS = ("target.", "logged_reply.")
 
 
 class Breakdown(NamedTuple):
     by: str | None = None
     groups: list[Group] | None = None
+
+
+class Categories(NamedTuple):
+    """An experiment's tasks, by their values in one column."""
+
+    tasks: dict[str, Collection[TaskKey]]
+    """Those with no value are under `NO_VALUE`."""
+    columns: list[str]
+    """Every column that would sort them into a few categories."""
+
+    def tasks_in(self, category: str) -> set[TaskKey]:
+        wanted = plain_text(category)
+        return {key for value, keys in self.tasks.items() if plain_text(value) == wanted for key in keys}
+
+
+def categories(store: Store, experiment: Experiment, by: str | None = None) -> Categories:
+    """Unlike a breakdown, it has the tasks that are not scored."""
+    column, labels = _column(store, experiment, by)
+    members = _members(labels, column, labels) if column else ()
+    values = defaultdict(set)
+    for own in labels.values():
+        for name, value in own.items():
+            values[name].update(value if isinstance(value, list) else [value])
+    most = min(MOST_EVIDENT_VALUES, len(labels) - 1)
+    columns = sorted(name for name, found in values.items() if 1 < len(found) <= most)
+    return Categories({NO_VALUE if value is None else value: keys for value, keys in members}, columns)
 
 
 def breakdown(store: Store, experiment: Experiment, by: str | None = None) -> Breakdown:

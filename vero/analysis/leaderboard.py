@@ -11,8 +11,10 @@ from vero.analysis.staleness import STALE_COLUMNS, stale_among
 from vero.analysis.statistics import Interval, mean_interval, pass_at_k, pass_hat_k, standard_error
 from vero.analysis.summary import applied_effort, is_synthetic, summarize
 from vero.engine.fingerprint import differences, drift, fingerprint_of
-from vero.engine.inputs import changed_inputs
-from vero.records.frozen import Frozen
+from vero.engine.inputs import changed_inputs, scorer_name
+from vero.engine.recording import cost_of_a_trial
+from vero.records.agent import AgentConfig
+from vero.records.frozen import Frozen, digest
 from vero.records.settings import Effort
 from vero.records.units import Tally
 from vero.store.store import Store
@@ -52,6 +54,9 @@ class Entry(Frozen):
     contaminated: int
     stale: list[str]
     """The inputs, the model aside, in which it differs from the newest entry that has them, as `compare` names them."""
+    effort_requested: str | None = None
+    allowed_models: tuple[str, ...] = ()
+    embedding_model: str | None = None
 
 
 class Board(Frozen):
@@ -60,8 +65,14 @@ class Board(Frozen):
     tasks: int
     total: int
     entries: list[Entry]
-    """The best-ranked of the `total` entries."""
+    """The best-ranked of the `total` entries, or a later page of them."""
     caveats: tuple[Caveat, ...] = ()
+    id: str = ""
+    """The same for as long as the tasks and the scorer are."""
+    scorer: str = ""
+    tasks_version: str | None = None
+    scorer_version: str | None = None
+    """The start of a digest, where nothing else would tell this board from another."""
 
 
 class Standing(NamedTuple):
@@ -78,10 +89,16 @@ class Standing(NamedTuple):
     inputs: Inputs
     task_ids: list[str] | None
     tally: Tally
+    tasks: int
+    purpose: str
+    agent: AgentConfig | None
 
 
 def rankable(store: Store, shown: Shown, suite: str | None = None) -> list[list[Standing]]:
-    """Whole, complete experiments, grouped by tasks and scorer; the newest first. `suite` is a name or a path."""
+    """Whole, complete experiments, grouped by tasks and scorer; the newest first. `suite` is a name or a path.
+
+    The oracle is given the answers, and a suite's validation tests the suite, so neither is ranked.
+    """
     filters = {}
     if suite:
         named = store.experiments.count(suite=suite)
@@ -89,23 +106,40 @@ def rankable(store: Store, shown: Shown, suite: str | None = None) -> list[list[
     rows = store.experiments.columns(*Standing._fields, complete=True, parent_id=None, **filters)
     groups = defaultdict(list)
     for row in sorted(map(Standing._make, rows), reverse=True):
-        if row.task_ids is None and shown(row):
+        if row.task_ids is None and row.agent and row.purpose != "validate" and shown(row):
             groups[row.tasks_digest, row.inputs["scorer"]].append(row)
     return list(groups.values())
 
 
-def board(store: Store, rows: list[Standing], by: By, k: int | None = None, top: int | None = None) -> Board:
+def board_id(rows: list[Standing]) -> str:
+    return digest(rows[0].tasks_digest, rows[0].inputs["scorer"])[:12]
+
+
+def told_apart(store: Store, made: Board, groups: list[list[Standing]]) -> Board:
+    """With the versions of its tasks and its scorer, if another of the `groups` has the same names for them."""
+    own = next(rows[0] for rows in groups if board_id(rows) == made.id)
+    same = (rows[0] for rows in groups if rows[0].suite == own.suite and rows[0].split == own.split)
+    ids = [row.id for row in same if row.tasks == own.tasks]
+    twins = [each for each in store.experiments.find(id=ids) if scorer_name(each) == made.scorer]
+    versions = {
+        "tasks_version": (own.tasks_digest, {each.tasks_digest for each in twins}),
+        "scorer_version": (own.inputs["scorer"], {each.inputs["scorer"] for each in twins}),
+    }
+    return made.model_copy(update={key: mine[:6] for key, (mine, all_) in versions.items() if len(all_) > 1})
+
+
+def board(
+    store: Store, rows: list[Standing], by: By, k: int | None = None, top: int | None = None, skip: int = 0
+) -> Board:
     """`rows` is one group from `rankable`. With no `k`, each entry uses its own number of attempts."""
-    alike = defaultdict(list)
-    for row in rows:
-        model = row.inputs["model"]
-        alike[{"commit": (row.commit, model), "model": model, "experiment": row.id}[by]].append(row)
-    counts = {same[0].id: len(same) for same in alike.values()}
-    tallies = {same[0].id: same[0].tally for same in alike.values()}
+    alike = by_entry(rows, by)
+    counts = {same[0].id: len(same) for same in alike}
+    tallies = _with_copied_costs(store, {same[0].id: same[0].tally for same in alike})
     scores = {key: round(tally.score, 12) for key, tally in tallies.items()}
     order = sorted(tallies, key=lambda key: (-scores[key], _cost(tallies[key]), key))
     frontier, ranked = _frontier(order, scores, tallies), [scores[key] for key in order]
-    experiments = {found.id: found for found in store.experiments.find(id=order[:top])}
+    listed = order[skip:][:top]
+    experiments = {found.id: found for found in store.experiments.find(id=listed)}
     newest_first = store.experiments.columns(*STALE_COLUMNS, id=order)[::-1]
     stale = dict(zip((row.id for row in newest_first), stale_among(newest_first), strict=True))
 
@@ -135,10 +169,13 @@ def board(store: Store, rows: list[Standing], by: By, k: int | None = None, top:
             frontier=key in frontier,
             contaminated=tally.contaminated,
             stale=stale[key],
+            effort_requested=experiment.settings.effort,
+            allowed_models=experiment.settings.allow_model,
+            embedding_model=experiment.settings.embedding_model,
         )
 
-    entries = [entry(key) for key in order[:top]]
-    first = experiments[order[0]]
+    entries = [entry(key) for key in listed]
+    first = store.experiments.get(rows[0].id)
     return Board(
         suite=first.suite,
         split=first.split,
@@ -146,7 +183,28 @@ def board(store: Store, rows: list[Standing], by: By, k: int | None = None, top:
         total=len(order),
         entries=entries,
         caveats=tuple(caveats_of_suite(*experiments.values())),
+        id=board_id(rows),
+        scorer=scorer_name(first),
     )
+
+
+def by_entry(rows: list[Standing], by: By) -> list[list[Standing]]:
+    """The experiments that each entry of a board stands for."""
+    alike = defaultdict(list)
+    for row in rows:
+        model = row.inputs["model"]
+        alike[{"commit": (row.commit, model), "model": model, "experiment": row.id}[by]].append(row)
+    return [*alike.values()]
+
+
+def _with_copied_costs(store: Store, tallies: dict[int, Tally]) -> dict[int, Tally]:
+    """Earlier releases stored no cost for a run whose trials `--only-missing` had all copied."""
+    unknown = [key for key, tally in tallies.items() if tally.cost_usd is None]
+    return tallies | {
+        row.id: tallies[row.id].model_copy(update={"cost_usd": cost_of_a_trial(store, row.id)})
+        for row in store.experiments.columns("id", "settings", id=unknown)
+        if row.settings.only_missing
+    }
 
 
 def _cost(tally: Tally) -> float:

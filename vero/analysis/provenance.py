@@ -1,6 +1,7 @@
 """Where a result came from: the command that makes it again, its environment, and whether it has gone stale."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import JsonValue
@@ -24,6 +25,8 @@ class Provenance(Frozen):
     flags: list[str]
     """Sentences on what is stale or contaminated."""
     stale_tasks: list[str]
+    stale_splits: Sequence[str] = ()
+    """The split of each of `stale_tasks`, where that is known."""
 
 
 def run_command(experiment: Experiment, **changes: Any) -> str:
@@ -92,7 +95,9 @@ def provenance(store: Store, experiment: Experiment, command: str | None = None)
         flags.append("The suite cannot be loaded here, so whether these scores are stale is unknown.")
     else:
         now = {(task.split, task.id): task.digest for task in suite.tasks}
-        stale = sorted({t.task_id for t in trials if now.get((t.split, t.task_id)) != t.task_digest})
+        stale = sorted(
+            {(t.task_id, t.split) for t in trials if now.get((t.split, t.task_id)) != t.task_digest}
+        )
         if stale:
             flags.append(f"Stale: {len(stale)} of these tasks have changed or gone since.")
         if scorer_corrected(experiment, suite):
@@ -105,7 +110,8 @@ def provenance(store: Store, experiment: Experiment, command: str | None = None)
         command=command or run_command(experiment),
         environment=environment_of(experiment),
         flags=flags,
-        stale_tasks=stale,
+        stale_tasks=[task_id for task_id, _ in stale],
+        stale_splits=[split for _, split in stale],
     )
 
 

@@ -9,6 +9,7 @@ from vero.analysis.caveats import Caveat, caveats_of_suite
 from vero.analysis.failures import CommonFailure, common_failure
 from vero.analysis.formatting import timestamp
 from vero.analysis.statistics import Interval, mean_interval, pass_hat_k
+from vero.engine.inputs import scorer_name
 from vero.records.call import Spend
 from vero.records.categories import Group
 from vero.records.frozen import Frozen
@@ -115,6 +116,10 @@ class Summary(Frozen):
     by: str | None = None
     groups: list[Group] | None = None
     """The score for each value of the column `by`. None in a list of experiments."""
+    scorer: str | None = None
+    """The one that gave its present grades."""
+    cost_without_reuse_usd: float | None = None
+    """Had it paid for its reused calls, and for the trials that `--only-missing` copied."""
 
 
 def task_means(trials: Iterable[Any]) -> dict[tuple[str, str], float]:
@@ -167,6 +172,13 @@ def _notices(store: Store, experiment: Experiment, trials: Iterable[Any]) -> lis
     return list(dict.fromkeys(text for row in rows for text in row.notices or ()))
 
 
+def _cost_without_reuse(store: Store, spend: Spend, trials: Iterable[Any]) -> float | None:
+    runs = [trial.run for trial in trials if trial.copied_from is not None]
+    copied = (store.calls.spend(run=runs[start : start + 500]) for start in range(0, len(runs), 500))
+    costs = [each.cost_without_reuse_usd for each in (spend, *copied)]
+    return None if None in costs else round(sum(filter(None, costs)), 9)
+
+
 def is_synthetic(settings: RunSettings) -> bool:
     """Whether one of the agent's models, or the judge, was a mock."""
     return SYNTHETIC in settings.model_names
@@ -186,6 +198,7 @@ def summarize(store: Store, experiment: Experiment) -> Summary:
         "metrics",
         "tampered",
         "copied_from",
+        "run",
         *MARKS,
     )
     by_task = task_means(trials)
@@ -253,4 +266,6 @@ def summarize(store: Store, experiment: Experiment) -> Summary:
         chosen=experiment.chosen,
         sampled=experiment.task_ids is not None and not experiment.chosen,
         created_at=timestamp(experiment.created_at),
+        scorer=scorer_name(experiment),
+        cost_without_reuse_usd=_cost_without_reuse(store, spend, trials),
     )

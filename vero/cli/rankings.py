@@ -3,7 +3,7 @@
 from vero.analysis.formatting import UNKNOWN, dollars, duration, percent, score_range, short_commit
 from vero.api.reports import Board, Calibration, Entry, Matrix
 from vero.cli.output import print_table, say
-from vero.reports.wording import STALE_RANK
+from vero.reports.wording import STALE_RANK, board_title, model_text
 from vero.system.text import first_few
 
 _SEPARATES = {True: "yes", False: "no", None: "unknown"}
@@ -14,7 +14,7 @@ def show_boards(boards: list[Board], suite: str | None) -> None:
         fix = f" on '{suite}'. `vero experiments` lists them." if suite else ". Start one with `vero run`."
         say(f"Nothing to rank: there is no complete, unsealed experiment{fix}")
     for board in boards:
-        say(f"{board.suite}, {board.split}, {board.tasks} tasks", "bold")
+        say(", ".join(board_title(board)), "bold")
         headers = ("#", "id", "agent", "model", "pass@1", "error", "k", "pass@k", "pass^k", "cost", "time")
         print_table((*headers, "notes"), map(_row, board.entries), wrap=("agent", "model", "notes"))
         for found in board.caveats:
@@ -31,7 +31,7 @@ def _row(entry: Entry) -> tuple[object, ...]:
     notes |= {f"stale {name}": True for name in entry.stale}
     return (
         *(entry.rank, entry.experiment, f"{entry.agent} {short_commit(entry)}"),
-        f"{entry.model or UNKNOWN} {entry.effort or ''}",
+        model_text(entry) if entry.model else UNKNOWN,
         *(percent(entry.pass_at_1), percent(entry.standard_error, entry.pass_at_1), entry.k),
         *(percent(entry.pass_at_k), percent(entry.pass_hat_k)),
         *(dollars(entry.cost_usd), duration(entry.seconds)),

@@ -17,6 +17,7 @@ from vero.analysis.formatting import (
     score_range,
     short_commit,
     stale_mark,
+    task_name,
 )
 from vero.cli.output import print_table, say, say_once
 from vero.records.stop_reason import StopReason
@@ -44,7 +45,7 @@ def _commit(summary: Summary) -> str:
 
 
 def show_experiment(summary: Summary) -> None:
-    model = f", {summary.model}" if summary.model else ""
+    model = f", {wording.model_text(summary)}" if summary.model else ""
     say(
         f"{summary.id}  {summary.agent} ({_commit(summary)}) on {summary.suite}, split {summary.split}{model}",
         "bold",
@@ -175,11 +176,13 @@ def _fault_and_marks(trial: TrialSummary) -> str | None:
 
 
 def show_trials(trials: list[TrialSummary]) -> None:
+    several_splits = len({trial.split for trial in trials}) > 1
     print_table(
         ("task", "attempt", "score", "fault", "answer", "feedback"),
         (
             (
-                *(t.task_id, t.attempt, wording.grade_text(t.score), _fault_and_marks(t)),
+                task_name(t.task_id, t.split if several_splits else None),
+                *(t.attempt, wording.grade_text(t.score), _fault_and_marks(t)),
                 *(clip(t.answer or "", 120), clip(t.feedback or "", 240)),
             )
             for t in trials
@@ -189,6 +192,7 @@ def show_trials(trials: list[TrialSummary]) -> None:
 
 
 def show_trace(trace: Trace) -> None:
+    say(f"Task {trace.trial.task_id} of {trace.trial.split}, attempt {trace.trial.attempt}")
     for event in trace.events():
         say(f"── {event.event} {event.note}".rstrip(), "bold")
         if event.text:
@@ -213,9 +217,8 @@ def show_comparison(comparison: Comparison) -> None:
     say(wording.lift_sentence(comparison))
     _show_ratios(comparison)
     _show_outcome(comparison)
-    for name, ids in (("Fixed", comparison.fixed), ("Broken", comparison.broken)):
-        if ids:
-            say(f"{name} {len(ids)}: {first_few(ids, 12)}")
+    for name, ids in wording.changed_names(comparison):
+        say(f"{name} {len(ids)}: {first_few(ids, 12)}")
     _show_groups(comparison)
 
 

@@ -16,6 +16,7 @@ from vero.api import running
 from vero.api.reports import LiveResults
 from vero.api.results import Summary, Trace
 from vero.reports.pages import Pages, Paging
+from vero.reports.trial_filter import TrialFilter
 from vero.reports.wording import grade_text, score_text
 from vero.system.errors import VeroError
 from vero.system.text import clip, printable
@@ -135,7 +136,7 @@ class Trials(_Table):
         self.experiment, self.failed = experiment, False
 
     def read(self, pages: Pages) -> tuple[str, Paging, Iterable[Sequence[object]]]:
-        page = pages.experiment(self.experiment, self.failed)
+        page = pages.experiment(self.experiment, TrialFilter(outcome="failed" if self.failed else None))
         rows = [
             (t.task_id, t.attempt, t.split, grade_text(t.score), t.fault, t.answer, t.feedback)
             for t in page.results

@@ -3,6 +3,7 @@
 import platform
 from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -18,6 +19,8 @@ from vero.system.errors import VeroError
 _ENVIRONMENT = {"sandbox", "image", "network", "allow_host", "timeout", "memory", "disk", "max_trial_cost"}
 _ALWAYS_HASHED = {*_ENVIRONMENT, "model", "effort", "scorer", "judge_model", "no_judges", "command"}
 """Stored digests cover these, so add to neither set. `_digest` takes care of any other setting."""
+_SCORER = "scorer"
+"""The key in `Experiment.facts` of the kind of scorer that gave its present grades."""
 
 
 class Stale(VeroError):
@@ -73,7 +76,16 @@ def changed_inputs(before: Inputs, after: Inputs) -> list[str]:
 def with_caveats(facts: dict[str, JsonValue], suite: Suite) -> dict[str, JsonValue]:
     """An experiment's facts, for the suite as it is now scored."""
     others = {name: fact for name, fact in facts.items() if name != SUITE_CAVEATS}
+    others[_SCORER] = suite.scorer.kind
     return others | {SUITE_CAVEATS: [*suite.caveats]} if suite.caveats else others
+
+
+def scorer_name(experiment: Any) -> str:
+    """From its `facts` and `settings`. Earlier releases recorded only a scorer that `--scorer` named."""
+    settings = experiment.settings
+    kind = experiment.facts.get(_SCORER) or settings.scorer or "the suite's own"
+    judged = f", judged by {settings.judge_model}" if settings.judge_model else ""
+    return f"{kind}{', without judges' if settings.no_judges else judged}"
 
 
 def machine_facts() -> dict[str, JsonValue]:

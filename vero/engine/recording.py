@@ -83,7 +83,7 @@ def trial_values(
 
 def completion(store: Store, experiment: Experiment) -> JobEnding:
     """The values that mark an experiment complete."""
-    trials = store.trials.scores(experiment.id, "seconds", "copied_from")
+    trials = store.trials.scores(experiment.id, "seconds")
     scores = task_scores(trials)
     outcomes = Counter(
         (fmean(each), sum(score >= 1 for score in each), len(each)) for each in scores.values()
@@ -91,17 +91,23 @@ def completion(store: Store, experiment: Experiment) -> JobEnding:
     means, sizes = means_and_sizes({key: fmean(each) for key, each in scores.items()}, units_of(trials))
     units = [(*kind, count) for kind, count in sorted(Counter(zip(means, sizes, strict=True)).items())]
     seconds = [trial.seconds for trial in trials if trial.seconds is not None]
-    ran = sum(trial.copied_from is None for trial in trials)
-    cost = store.calls.spend(experiment_id=experiment.id, role="agent").cost_without_reuse_usd
     tally = Tally(
         score=fmean(map(fmean, scores.values())),
         outcomes=[Outcome(*outcome, tasks) for outcome, tasks in sorted(outcomes.items())],
         seconds=fmean(seconds) if seconds else None,
-        cost_usd=cost / ran if ran and cost is not None else None,
+        cost_usd=cost_of_a_trial(store, experiment.id),
         contaminated=len({(trial.split, trial.task_id) for trial in trials if trial.contaminated}),
         units=units if len(sizes) < len(scores) else None,
     )
     return {"complete": True, "reason": None, "detail": None, "tally": tally}
+
+
+def cost_of_a_trial(store: Store, experiment_id: int) -> float | None:
+    """The mean, as if no call had been reused. Calls are found by their run, so a copied trial's count too."""
+    trials = store.calls.usage_by_trial(experiment_id)
+    if not trials or any(trial.priced < trial.calls for trial in trials):
+        return None
+    return round(fmean(trial.dollars or 0.0 for trial in trials), 12)
 
 
 def stored_output(store: Store, artifact: str) -> Output | None:

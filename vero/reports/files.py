@@ -52,7 +52,8 @@ class Report:
 
     def render(self, kind: Format) -> str:
         values = {**dict(self.page), "provenance": self.sources, **self.extras}
-        values.pop("paging", None)
+        for of_the_dashboard in ("paging", "questions", "matches", "categories", "columns"):
+            values.pop(of_the_dashboard, None)
         if kind == "json":
             return json.dumps(to_jsonable_python(values, bytes_mode="base64"), indent=2) + "\n"
         if kind == "csv":
@@ -169,7 +170,8 @@ def _study(view: ResultsView, name: str) -> Report:
 
 
 def _comparison(view: ResultsView, a: str, b: str, by: str | None) -> Report:
-    page, sides = Pages(view).compare(a, b, by=by), [view.experiment(name) for name in (a, b)]
+    page = Pages(view, whole=True).compare(a, b, by=by)
+    sides = [view.experiment(side.id) for side in (page.a, page.b)]
     rows = [page.comparison.model_dump(include={"a", "b", "difference", "verdict", "paired"})]
     if all(map(view.shows_all, sides)):
         before, after = (task_means(view.trials(side)) for side in sides)
@@ -209,8 +211,10 @@ def _frontier_columns(campaign: CampaignResult, row: CommitScores) -> dict[str, 
 
 def _with_provenance(rows: list[dict[str, Any]], sources: list[Provenance]) -> list[dict[str, Any]]:
     """A plain table, so provenance is in columns: each row's staleness, and the rest on the first row."""
-    stale = {task for source in sources for task in source.stale_tasks}
-    table = [row | ({"stale": row["task_id"] in stale} if "task_id" in row else {}) for row in rows] or [{}]
+    stale = {key for source in sources for key in zip(source.stale_splits, source.stale_tasks, strict=False)}
+    table = [
+        row | ({"stale": (row["split"], row["task_id"]) in stale} if "task_id" in row else {}) for row in rows
+    ] or [{}]
     table[0] |= {
         "command": "; ".join(source.command for source in sources),
         "environment": "; ".join(json.dumps(source.environment) for source in sources),

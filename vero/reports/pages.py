@@ -1,26 +1,25 @@
 """What each page holds. The JSON API, the dashboard and the reports all show these same values."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from vero.analysis.comparison import Comparison
-from vero.analysis.leaderboard import Board, By, board, rankable
+from vero.analysis.groups import categories
+from vero.analysis.leaderboard import Board, By, board, board_id, by_entry, rankable, told_apart
 from vero.analysis.summary import Summary
 from vero.analysis.trace import Trace, TrialSummary, trace
-from vero.campaign.breakdowns import comparison_by, summary_by
+from vero.campaign.breakdowns import summary_by
 from vero.records.frozen import Frozen
-from vero.records.goal import SCORE
 from vero.reports.campaign_pages import CampaignPages
+from vero.reports.compare_pages import Attempt, ComparePages, attempts_of
 from vero.reports.paging import Paging as Paging
-from vero.store.tables import Experiment
+from vero.reports.questions import previews, questions_of
+from vero.reports.trial_filter import TrialFilter
 from vero.system.errors import Refusal, VeroError
-from vero.system.text import clip
-from vero.versioning.command import GitFailed
-from vero.versioning.mirror import Mirror
 
 ROWS = 20
 TRIAL_ROWS = 100
 BOARDS = 4
-DIFF_CHARACTERS = 200_000
+EVERY_TRIAL = TrialFilter()
 
 
 class ExperimentsPage(Frozen):
@@ -34,23 +33,21 @@ class ExperimentPage(Frozen):
     sealed: str | None
     """Why there are no results, if they are held out."""
     paging: Paging
+    questions: Sequence[str | None] = ()
+    """The start of each result's question."""
+    matches: int | None = None
+    """How many trials pass the filter, on all pages. None if they are held out."""
+    categories: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    """The values of `category` and of `by` that are worth offering."""
 
 
 class TrialPage(Frozen):
     experiment: Summary
     trace: Trace
     feedback: list[dict[str, Any]]
-
-
-class ComparePage(Frozen):
-    a: Summary
-    b: Summary
-    comparison: Comparison
-    seconds: tuple[float | None, float | None]
-    """For one trial of each."""
-    diff: str | None
-    """None if either commit is not in this machine's mirror."""
-    traces: tuple[Trace, Trace] | None
+    attempts: Sequence[Attempt] = ()
+    """All of the experiment's at this task."""
 
 
 class LeaderboardPage(Frozen):
@@ -59,13 +56,16 @@ class LeaderboardPage(Frozen):
     paging: Paging
 
 
-class Pages(CampaignPages):
+class Pages(CampaignPages, ComparePages):
     def experiments(self) -> ExperimentsPage:
         paging, rows = self._slice(self.view.store.experiments.count(), ROWS)
         found = self.view.experiments(newest_first=True, **rows)
         return ExperimentsPage(experiments=[self.view.summary(each) for each in found], paging=paging)
 
-    def experiment(self, name: str, failed: bool = False, by: str | None = None) -> ExperimentPage:
+    def experiment(
+        self, name: str, wanted: TrialFilter = EVERY_TRIAL, by: str | None = None
+    ) -> ExperimentPage:
+        """For held-out trials the page is the same whatever is wanted."""
         view, experiment = self.view, self.view.experiment(name)
         summary = summary_by(view, experiment, by)
         try:
@@ -74,15 +74,22 @@ class Pages(CampaignPages):
             return ExperimentPage(
                 experiment=summary, results=[], sealed=refusal.message, paging=Paging.of(1, 0, 1)
             )
-        keys = view.store.trials.columns(
-            "split", "task_id", "attempt", "score", "id", experiment_id=experiment.id
-        )
-        ids = [key.id for key in sorted(keys, key=lambda key: key[:3]) if not failed or (key.score or 0) < 1]
-        paging, rows = self._slice(len(ids), TRIAL_ROWS)
-        ids = ids[rows["skip"] :][: rows["first"]]
+        known = categories(view.store, experiment, by)
+        matches = wanted.matches(view, experiment, known)
+        paging, rows = self._slice(len(matches), TRIAL_ROWS)
+        listed = matches[rows["skip"] :][: rows["first"]]
+        ids = [row.id for row in listed]
         trials = {trial.id: trial for trial in view.trials(experiment, **({} if self.whole else {"id": ids}))}
-        results = [TrialSummary.of(trials[key]) for key in ids]
-        return ExperimentPage(experiment=summary, results=results, sealed=None, paging=paging)
+        return ExperimentPage(
+            experiment=summary,
+            results=[TrialSummary.of(trials[key]) for key in ids],
+            sealed=None,
+            paging=paging,
+            questions=[] if self.whole else previews(questions_of(view, experiment, listed)),
+            matches=len(matches),
+            categories=[*known.tasks],
+            columns=known.columns,
+        )
 
     def trial(self, name: str, task: str, attempt: int | None = None, split: str | None = None) -> TrialPage:
         experiment = self.view.experiment(name)
@@ -91,41 +98,25 @@ class Pages(CampaignPages):
         return TrialPage(
             experiment=self.view.summary(experiment),
             trace=trace(self.view.store, trial),
+            attempts=attempts_of(self.view.trials(experiment, split=trial.split, task_id=trial.task_id)),
             feedback=[note.model_dump(include={"rating", "text", "created_at"}) for note in notes],
         )
 
-    def compare(self, a: str, b: str, task: str | None = None, by: str | None = None) -> ComparePage:
-        view = self.view
-        first, second = view.experiment(a), view.experiment(b)
-        try:
-            diff = clip(Mirror(view.store.home).diff(first.commit, second.commit), DIFF_CHARACTERS)
-        except GitFailed:
-            diff = None
-        of_one_campaign = first.campaign_id if first.campaign_id == second.campaign_id else None
-        goal = view.store.campaigns.get(of_one_campaign).rules if of_one_campaign else SCORE
-        return ComparePage(
-            a=view.summary(first),
-            b=view.summary(second),
-            comparison=comparison_by(view, first, second, by, goal),
-            seconds=(self._seconds(first), self._seconds(second)),
-            diff=diff,
-            traces=(view.trace(first, task), view.trace(second, task)) if task else None,
-        )
-
     def leaderboard(
-        self, by: By = "commit", k: int | None = None, suite: str | None = None
+        self, by: By = "commit", k: int | None = None, suite: str | None = None, only: str | None = None
     ) -> LeaderboardPage:
+        """Pages through the boards, or through the entries of the one whose id is `only`."""
         if k is not None and k < 1:
             raise VeroError("k counts attempts, so it is 1 or more.")
         store = self.view.store
         groups = rankable(store, self.view.shows_all, suite)
-        paging, rows = self._slice(len(groups), BOARDS)
-        boards = [
-            board(store, group, by, k, None if self.whole else ROWS)
-            for group in groups[rows["skip"] :][: rows["first"]]
-        ]
-        return LeaderboardPage(by=by, boards=boards, paging=paging)
-
-    def _seconds(self, experiment: Experiment) -> float | None:
-        known = experiment.complete and self.view.shows_all(experiment)
-        return experiment.tally.seconds if known and experiment.tally else None
+        if only:
+            if not (group := next((each for each in groups if board_id(each) == only), None)):
+                raise VeroError("There is no such board now. The leaderboard lists them.", "not_found")
+            paging, rows = self._slice(len(by_entry(group, by)), ROWS)
+            boards = [board(store, group, by, k, rows["first"], rows["skip"])]
+        else:
+            paging, rows = self._slice(len(groups), BOARDS)
+            top = None if self.whole else ROWS
+            boards = [board(store, group, by, k, top) for group in groups[rows["skip"] :][: rows["first"]]]
+        return LeaderboardPage(by=by, boards=[told_apart(store, b, groups) for b in boards], paging=paging)

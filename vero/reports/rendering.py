@@ -58,6 +58,7 @@ def _environment(html: bool) -> Environment:
         "SPLITS": SPLITS,
         "STALE_RANK": wording.STALE_RANK,
         "query": _query,
+        "zip": zip,
         "stylesheet": _stylesheet,
     }
     return environment

@@ -1,6 +1,7 @@
 """The sentences about scores, verdicts and their caveats that the terminal, Markdown and pages all show."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from vero.analysis.caveats import caveat, caveat_line, is_serious
@@ -8,7 +9,16 @@ from vero.analysis.caveats import trust_mark as trust_mark
 from vero.analysis.caveats import verdict_label as verdict_label
 from vero.analysis.caveats import verdict_style as verdict_style
 from vero.analysis.comparison import Comparison
-from vero.analysis.formatting import UNKNOWN, off_scale, percent, points, points_range, score_range
+from vero.analysis.formatting import (
+    UNKNOWN,
+    dollars,
+    off_scale,
+    percent,
+    points,
+    points_range,
+    score_range,
+    task_name,
+)
 from vero.analysis.summary import Summary
 from vero.campaign.audit import Finding
 from vero.campaign.verdict import CampaignResult
@@ -17,6 +27,8 @@ from vero.reports.sample_wording import sample_sentences
 from vero.system.text import clip, first_few
 
 if TYPE_CHECKING:  # Loading studies would slow every command that prints a score.
+    from vero.analysis.leaderboard import Board, Entry
+    from vero.analysis.trace import TrialSummary
     from vero.studies.records import StudySummary
 
 STALE_RANK = "A stale entry ran with other inputs than a newer one, which may account for its rank."
@@ -114,6 +126,50 @@ def lift_sentence(result: Comparison | CampaignResult) -> str:
 
 def score_text(summary: Summary) -> str:
     return "sealed" if summary.sealed and summary.score is None else percent(summary.score)
+
+
+def effort_text(result: "Summary | Entry") -> str:
+    if not result.effort_requested:
+        return ""
+    return f"{result.effort_requested} effort{'' if result.effort else ' (not applied)'}"
+
+
+def model_text(result: "Summary | Entry") -> str:
+    """With all that makes it another model to a leaderboard."""
+    others = ", ".join(filter(None, (*(result.allowed_models or ()), result.embedding_model)))
+    return ", ".join(
+        filter(None, (result.model or "no model", effort_text(result), others and f"with {others}"))
+    )
+
+
+def reuse_note(summary: Summary) -> str:
+    """Empty unless reuse made it cheaper."""
+    whole = summary.cost_without_reuse_usd
+    return "" if whole in (None, summary.cost_usd) else f"{dollars(whole)} without reuse"
+
+
+def board_title(board: "Board") -> list[str]:
+    tasks, scorer = (f" (version {v})" if v else "" for v in (board.tasks_version, board.scorer_version))
+    return [
+        board.suite,
+        board.split,
+        f"{plural(board.tasks, 'task')}{tasks}",
+        f"scorer {board.scorer}{scorer}",
+    ]
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def changed_names(result: Comparison) -> list[tuple[str, list[str]]]:
+    """The tasks under "Fixed" and "Broken", where there are any."""
+    lists = (("Fixed", result.fixed, result.fixed_splits), ("Broken", result.broken, result.broken_splits))
+    return [(name, [*map(task_name, ids, splits or repeat(None))]) for name, ids, splits in lists if ids]
+
+
+def short_of_a_pass(trials: "list[TrialSummary]") -> "list[TrialSummary]":
+    return [trial for trial in trials if (trial.score or 0) < 1]
 
 
 def grade_text(score: float | None) -> str:

@@ -22,6 +22,12 @@ class Query(Frozen):
     by: str | None = None
     k: int | None = None
     suite: str | None = None
+    q: str = ""
+    outcome: str | None = None
+    category: str | None = None
+    attempt_a: int | None = None
+    attempt_b: int | None = None
+    board: str | None = None
 
 
 def query_of(request: web.Request) -> Query:
