@@ -50,7 +50,8 @@ class TrialContext:
     def spec(self, **task_needs: Any) -> BoxSpec:
         """A sandbox spec with the task's own needs (fields of BoxSpec), under the user's limits and image."""
         settings = self.request.settings
-        spec = BoxSpec(owner=self.request.owner, hidden=self.request.hidden, **task_needs)
+        hidden = (*self.request.hidden, *task_needs.pop("hidden", ()))
+        spec = BoxSpec(owner=self.request.owner, hidden=hidden, **task_needs)
         image = replace(spec.image or Image(), name=settings.image) if settings.image else spec.image
         return replace(spec, limits=settings.limits(spec.limits), image=image)
 

@@ -46,6 +46,11 @@ def is_system(path: Path) -> bool:
     return any(path.is_relative_to(mount.target) for mount in _system_mounts())
 
 
+def system_folders() -> list[Path]:
+    """The folders of the host that every sandbox sees."""
+    return [mount.source for mount in _system_mounts() if mount.source.is_dir()]
+
+
 class HostView:
     """Builds the mount arguments of bwrap."""
 

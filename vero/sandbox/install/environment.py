@@ -146,6 +146,15 @@ async def _install(
     return Environment(key, (*mounts, *own), path, _VARIABLES, warmth, installed)
 
 
+async def run_step_once(
+    sandbox: Sandbox, step: Recipe, owner: str, image: Image | None, programs: Programs, title: str
+) -> Path:
+    """A folder with what the step left: `python`, its $VIRTUAL_ENV, and `agent`, its working folder."""
+    installer = _Installer(sandbox, await sandbox.runtime(), owner, image, programs)
+    key = step.digest(" ".join([installer.runtime.name, str(image and image.name), *programs.path]))
+    return await built_once(key, partial(installer.run, step, None, title))
+
+
 async def _launchers(installer: "_Installer", agent: Bundle | None) -> list[Mount]:
     if not (agent and (agent.config.entry or agent.config.route)):
         return []

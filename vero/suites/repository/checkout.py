@@ -6,7 +6,7 @@ import posixpath
 import shlex
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vero.records.settings import Limits
@@ -58,11 +58,14 @@ class Checkout:
     """Folders of the sandbox with the task's programs."""
     original: Path
     tracked: list[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that the task's programs need."""
 
     async def run(self, script: str, timeout: float, env: Mapping[str, str] | None = None) -> Outcome:
         """Both of its streams come as stdout, in order. Descriptor 3 is the real stderr."""
+        variables = {**self.env, **(env or {})}
         command = Command(
-            f"exec 3>&2 2>&1\n{script}", timeout, cwd=self.workdir, env=env or {}, path=self.tools
+            f"exec 3>&2 2>&1\n{script}", timeout, cwd=self.workdir, env=variables, path=self.tools
         )
         return await self.box.run(command)
 

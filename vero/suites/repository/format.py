@@ -11,26 +11,29 @@ from pathlib import Path
 
 from vero.records.settings import RunSettings
 from vero.records.suite import ScorerSpec, Task
-from vero.sandbox.protocol import WORKSPACE, Image
+from vero.sandbox.protocol import WORKSPACE, Image, Mount, Sandbox
 from vero.sandbox.registry import capabilities_of
 from vero.scoring.rubric import judge_criteria
 from vero.suites.protocol import Needs
+from vero.suites.repository.cases import NOT_RUNNABLE, grade_cases, place_tests
 from vero.suites.repository.checkout import LIMITS, Checkout, scratch_folder
+from vero.suites.repository.copies import fixed_files
+from vero.suites.repository.installed import copies_to_hide, remove_copies
 from vero.suites.repository.metadata import GOLD, METADATA, VERIFIER, Metadata, Step
 from vero.suites.repository.patched import LOG_CHARACTERS, PatchFormat, PatchResult, tests_result, write_patch
 from vero.suites.repository.source import check_snapshot, copy_repository, false_claims, hidden_tests
 from vero.suites.repository.tampering import FilteredPatch
-from vero.suites.repository.toolchain import image_of, lacking_on_host, toolchain_for
+from vero.suites.repository.toolchain import Toolchain, image_of, lacking_on_host, toolchain_for
 from vero.suites.trial_context import Opener, TrialContext
 from vero.system.errors import SandboxError, VerifierError, VeroError
 from vero.system.text import clip
 from vero.versioning.files import Files
+from vero.versioning.patches import apply_patch
 
 _PLAIN = re.compile(r"(?:\w+=\S* +)*([^;&|>\n]*)")
 _UNITTEST_PASSED = re.compile(r"^Ran [1-9]\d* tests? in .*\s+(?:\x1b\[[\d;]*m)*OK\b", re.MULTILINE)
 _NODE_PASSED = re.compile(r"^\s*(?:ok \d+ - (.*)|✔ (.*) \([\d.]+ms\))\s*$", re.MULTILINE)
 _NODE_NO_TEST = re.compile(r"^\S+\.[cm]?[jt]sx?$| # (?:SKIP|TODO)")
-_NOT_RUNNABLE = (126, 127)
 _REPORT_BYTES = 2000
 _COUNTS = re.compile(rb'\b(errors|failures|skipped|tests)="(\d{1,9})"')
 _PLAIN_PYTEST = re.compile(r"(\w+=\S* +)*(python3? -m )?pytest(?!.*junit)( [^;&|\n]*)?")
@@ -90,7 +93,7 @@ async def _run(
     if passed and not may_skip and ended_early(step.cmd, output, node_test):
         passed, ending = False, "status 0, but the runner reported no pass"
     log = f"$ {step.cmd}\n{output}[{ending}]"
-    return _Result(step.name or step.cmd, passed, outcome.exit_code not in _NOT_RUNNABLE, log)
+    return _Result(step.name or step.cmd, passed, outcome.exit_code not in NOT_RUNNABLE, log)
 
 
 def _reports_a_pass(report: bytes | None, may_skip: bool) -> bool:
@@ -119,6 +122,39 @@ def _read(task: Task) -> tuple[Path, Metadata]:
     return task.folder, Metadata.read(task.folder)
 
 
+@asynccontextmanager
+async def open_repository(
+    folder: Path,
+    metadata: Metadata,
+    tools: Toolchain,
+    sandbox: Sandbox,
+    opener: Opener,
+    agent_mounts: tuple[Mount, ...] = (),
+) -> AsyncIterator[Checkout]:
+    """A sandbox with the task's repository, set up. `agent_mounts` are those that `opener` adds."""
+    mounts = tuple(it for it in tools.mounts if it not in agent_mounts)
+    async with scratch_folder() as scratch:
+        code = scratch / "code"
+        tracked = await asyncio.to_thread(copy_repository, folder, code)
+        gold = (folder / GOLD).read_bytes() if metadata.mined else b""
+        fixed = fixed_files(await asyncio.to_thread(apply_patch, code, tracked, gold)) if gold else ()
+        copies = (
+            await asyncio.to_thread(copies_to_hide, sandbox, (*mounts, *agent_mounts), fixed) if fixed else []
+        )
+        async with opener(image=tools.image, mounts=mounts, limits=LIMITS, hidden=tuple(copies)) as box:
+            await remove_copies(box, fixed)
+            await box.put(code, WORKSPACE)
+            checkout = Checkout(
+                box, WORKSPACE, tools.path, code, tracked, metadata.mined.env if metadata.mined else {}
+            )
+            for step in metadata.setup:
+                outcome = await checkout.run(step.cmd, metadata.setup_timeout_s)
+                if outcome.exit_code != 0:
+                    output = clip(outcome.stdout.decode(errors="replace"), 1000)
+                    raise SandboxError(f"The task's setup command `{step.cmd}` failed: {output}")
+            yield checkout
+
+
 class Repository(PatchFormat):
     def needs(self, task: Task, scorer: ScorerSpec, settings: RunSettings) -> Needs:
         folder, metadata = _read(task)
@@ -129,6 +165,10 @@ class Repository(PatchFormat):
         ):
             what = "criteria for its grader" if judged else "tests.fail_to_pass"
             raise VeroError(f"{folder / METADATA} lists no {what}, so no patch could be graded.", "bad_suite")
+        if metadata.mined and not all(step.cases for step in metadata.tests.fail_to_pass):
+            raise VeroError(f"{folder / METADATA} lists no cases in tests.fail_to_pass.", "bad_suite")
+        if metadata.mined and not (folder / GOLD).is_file():
+            raise VeroError(f"{folder} lacks {GOLD}, by which copies of the fix are hidden.", "bad_suite")
         if judged and settings.no_judges:
             raise VeroError(
                 f"The task {task.id} takes its score from a judge, so --no-judges leaves no score. "
@@ -170,19 +210,8 @@ class Repository(PatchFormat):
     ) -> AsyncIterator[Checkout]:
         folder, metadata = _read(stage.request.task)
         tools = await toolchain_for(stage, metadata)
-        mounts = tuple(it for it in tools.mounts if not (for_agent and it in stage.environment.mounts))
-        async with (
-            scratch_folder() as scratch,
-            opener(image=tools.image, mounts=mounts, limits=LIMITS) as box,
-        ):
-            tracked = await asyncio.to_thread(copy_repository, folder, scratch / "code")
-            await box.put(scratch / "code", WORKSPACE)
-            checkout = Checkout(box, WORKSPACE, tools.path, scratch / "code", tracked)
-            for step in metadata.setup:
-                outcome = await checkout.run(step.cmd, metadata.setup_timeout_s)
-                if outcome.exit_code != 0:
-                    output = clip(outcome.stdout.decode(errors="replace"), 1000)
-                    raise SandboxError(f"The task's setup command `{step.cmd}` failed: {output}")
+        agent_mounts = stage.environment.mounts if for_agent else ()
+        async with open_repository(folder, metadata, tools, stage.sandbox, opener, agent_mounts) as checkout:
             yield checkout
 
     async def grade_patch(
@@ -199,6 +228,9 @@ class Repository(PatchFormat):
             return PatchResult(solved, grade.score, grade.feedback, grade.log, grade.metrics)
         hidden = await asyncio.to_thread(hidden_tests, folder)
         await write_patch(checkout, filtered, hidden)
+        if metadata.mined:
+            await place_tests(checkout, folder, metadata.mined)
+            return await grade_cases(checkout, metadata, metadata.mined)
         if metadata.tests.fail_to_pass:
             return await run_tests(checkout, metadata, hidden)
         return await run_verifier(checkout, folder / VERIFIER, metadata.test_timeout_s)

@@ -1,5 +1,6 @@
 """A task's metadata.json, as VulcanBench defines it. Keys that do not bear on a run are passed over."""
 
+import datetime
 import json
 from pathlib import Path
 from typing import Literal
@@ -8,12 +9,14 @@ from pydantic import AliasChoices, ConfigDict, Field, PositiveFloat, StrictBool,
 
 from vero.records.frozen import Frozen
 from vero.scoring.rubric import Criterion
+from vero.suites.repository.reports import ReportKind
 from vero.system.config import MAX_TOML_BYTES, validate
 from vero.system.errors import VeroError
 
 METADATA, ISSUE, GOLD = "metadata.json", "issue.md", "gold_patch.diff"
 REPO, SNAPSHOT, TESTS, VERIFIER = "repo", "repo_snapshot.tar.gz", "tests", "verifier.py"
 REQUIREMENTS = "requirements.txt"
+DEPENDENCIES, INLINE_TESTS, SPLITS_FILE = "dependencies", "inline_tests", "splits.json"
 
 _AGENT_SECONDS = {"small": 600, "medium": 1200, "large": 2700, "xlarge": 3600}
 _MOST_VOTES = 15
@@ -26,6 +29,8 @@ class _Lenient(Frozen):
 class Step(_Lenient):
     name: str = ""
     cmd: str = Field(min_length=1)
+    cases: tuple[str, ...] = ()
+    """In a mined task, the tests that the command's report must show as passed."""
 
 
 class Tests(_Lenient):
@@ -53,6 +58,20 @@ class _Upstream(_Lenient):
     url: str = ""
 
 
+class Mined(_Lenient):
+    """What `vero suites mine` adds to the layout."""
+
+    commit: str
+    date: datetime.date
+    report: ReportKind
+    report_files: str | None = None
+    """A shell pattern. Without one, the report is what the command prints."""
+    env: dict[str, str] = Field(default_factory=dict)
+    removed_tests: tuple[str, ...] = ()
+    flags: dict[str, str] = Field(default_factory=dict)
+    """Doubts about the instruction, by their codes."""
+
+
 class Metadata(_Lenient):
     languages: tuple[str, ...] = ()
     image: str | None = None
@@ -71,6 +90,7 @@ class Metadata(_Lenient):
     decontaminated: StrictBool | None = None
     base_commit: str | None = None
     upstream: _Upstream = _Upstream()
+    mined: Mined | None = Field(None, validation_alias="vero_mined")
 
     @field_validator("languages", mode="before")
     @classmethod

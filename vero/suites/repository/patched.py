@@ -79,7 +79,7 @@ class PatchFormat(ABC):
                 task.instruction,
                 workspace=checkout.workdir,
                 timeout=self.agent_seconds(task),
-                env={"PATH": path, "VERO_TASK_PATH": path},
+                env={**checkout.env, "PATH": path, "VERO_TASK_PATH": path},
             )
             facts: dict[str, JsonValue] = {"tokens": await stage.link.tokens()}
             try:

@@ -1,12 +1,13 @@
 """Loads repository tasks in VulcanBench's layout: the suite, and each task's repository and hidden tests."""
 
+import json
 import shutil
 import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vero.records.frozen import digest, folder_digest
-from vero.records.suite import ScorerSpec, Suite, Task
+from vero.records.suite import SPLITS, ScorerSpec, Split, Suite, Task
 from vero.scoring.patch_metrics import CODE_SUFFIXES
 from vero.suites.catalogue import absolute, folder_ids
 from vero.suites.repository.checkout import HISTORY, files_in
@@ -18,6 +19,7 @@ from vero.suites.repository.metadata import (
     REPO,
     REQUIREMENTS,
     SNAPSHOT,
+    SPLITS_FILE,
     TESTS,
     Metadata,
 )
@@ -39,6 +41,10 @@ _SCALES = {
 }
 # Files of code that the gold patch changes.
 _COMPLEXITIES = {"localized": (0, 1), "multi_file": (2, None), "system": (3, None), "architecture": (3, None)}
+_FLAGGED = (
+    "Mined tasks whose instruction was flagged as too revealing or incomplete: {}. "
+    "`--by flagged` scores them apart."
+)
 
 
 def _is_task(folder: Path) -> bool:
@@ -75,13 +81,31 @@ class RepositoryTasks:
             raise VeroError(
                 f"There is no task, a folder with {METADATA} and {ISSUE}, in {root}.", "bad_suite"
             )
+        tasks = tuple(map(_task, folder_ids(root, folders), folders))
+        flagged = sum(task.fields.get("flagged") is True for task in tasks)
         return Suite(
             name=root.name,
             source=str(root),
-            tasks=tuple(map(_task, folder_ids(root, folders), folders)),
+            tasks=tasks,
+            warnings=(_FLAGGED.format(flagged),) if flagged else (),
             scorer=ScorerSpec(kind="repository"),
             paths=tuple(folders),
         )
+
+
+def _split(folder: Path, metadata: Metadata) -> Split:
+    listing = folder.parent / SPLITS_FILE
+    if not (metadata.mined and listing.is_file()):
+        # By its own name, so that a task which two sets share falls in the same split of both.
+        return split_by_input(folder.name)
+    try:
+        return SPLITS[SPLITS.index(json.loads(listing.read_bytes())[folder.name])]
+    except (OSError, ValueError, LookupError, TypeError):
+        raise VeroError(
+            f"{listing} does not put {folder.name} in train, validation or test. "
+            "Correct it, or run `vero suites mine` again to write it.",
+            "bad_suite",
+        ) from None
 
 
 def _task(task_id: str, folder: Path) -> Task:
@@ -97,13 +121,13 @@ def _task(task_id: str, folder: Path) -> Task:
         raise VeroError(f"Cannot read {error.filename}: {error.strerror}.", "bad_suite") from None
     return Task(
         id=task_id,
-        # By its own name, so that a task which two sets share falls in the same split of both.
-        split=split_by_input(folder.name),
+        split=_split(folder, metadata),
         instruction=issue,
         fields={
             "languages": [*metadata.languages],
             "requirements": requirements,
             **metadata.model_dump(include={"repo_scale", "task_complexity"}, exclude_none=True),
+            **({"date": str(mined.date), "flagged": bool(mined.flags)} if (mined := metadata.mined) else {}),
         },
         folder=folder,
         format="repository",

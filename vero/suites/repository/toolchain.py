@@ -11,15 +11,14 @@ from vero.records.agent import AgentConfig, Bundle
 from vero.records.frozen import digest
 from vero.records.settings import RunSettings
 from vero.records.suite import Task
-from vero.sandbox.host.mounts import host_programs
+from vero.sandbox.host.mounts import Programs, host_programs
 from vero.sandbox.install.environment import PYTHON_ENVIRONMENT, SetupFailed, built_once, prepare_environment
-from vero.sandbox.protocol import AGENT, Image, Mount
+from vero.sandbox.protocol import AGENT, Image, Mount, Sandbox
 from vero.sandbox.registry import capabilities_of
-from vero.suites.repository.metadata import REQUIREMENTS, Metadata
+from vero.suites.repository.installed import TASK_PYTHON, Installer
+from vero.suites.repository.metadata import DEPENDENCIES, REQUIREMENTS, Metadata
 from vero.suites.trial_context import TrialContext
 from vero.system.errors import SandboxError
-
-TASK_PYTHON = "/vero/task-python"
 
 _IMAGES = {
     "go": "golang:1.23",
@@ -51,6 +50,10 @@ def lacking_on_host(task: Task, metadata: Metadata) -> str | None:
     """What the task needs that this machine cannot give without a container."""
     if metadata.image and _own_requirements(task) is None and set(metadata.languages) <= {"python"}:
         return f"the image {metadata.image}, or a {REQUIREMENTS} in its place"
+    return lacking_programs(metadata)
+
+
+def lacking_programs(metadata: Metadata) -> str | None:
     if missing := [name for name in _programs(metadata) if not _locate(name)]:
         return " and ".join(missing)
     strips_types = any(_STRIP_TYPES in command for command in metadata.commands)
@@ -65,13 +68,25 @@ def image_of(metadata: Metadata) -> Image | None:
     return Image(name) if name else None
 
 
+def installer_for(sandbox: Sandbox, owner: str, metadata: Metadata, image: str | None = None) -> Installer:
+    """`image` is the user's, which comes before the task's own."""
+    if not capabilities_of(sandbox).host_programs:
+        return Installer(sandbox, owner, Image(image) if image else image_of(metadata), Programs((), ()))
+    return Installer(sandbox, owner, None, host_programs(_locate(it) or it for it in _programs(metadata)))
+
+
+async def mined_toolchain(installer: Installer, folder: Path) -> Toolchain:
+    mounts = (*installer.programs.mounts, *await installer.mounts(folder / DEPENDENCIES))
+    python = [f"{TASK_PYTHON}/bin" for mount in mounts if mount.target == TASK_PYTHON]
+    return Toolchain(installer.image, mounts, (*python, *installer.programs.path))
+
+
 async def toolchain_for(stage: TrialContext, metadata: Metadata) -> Toolchain:
-    on_host = capabilities_of(stage.sandbox).host_programs
-    mounts: tuple[Mount, ...] = ()
-    path: tuple[str, ...] = ()
-    if on_host:
-        programs = host_programs(_locate(name) or name for name in _programs(metadata))
-        mounts, path = programs.mounts, programs.path
+    request, on_host = stage.request, capabilities_of(stage.sandbox).host_programs
+    installer = installer_for(stage.sandbox, request.owner, metadata, request.settings.image)
+    if metadata.mined and request.task.folder:
+        return await mined_toolchain(installer, request.task.folder)
+    mounts, path = installer.programs.mounts, installer.programs.path
     requirements = _requirements(stage.request.task, metadata, stage.request.settings, on_host)
     if requirements is not None:
         mounts, path = (*mounts, *await _python(stage, requirements)), (f"{TASK_PYTHON}/bin", *path)
