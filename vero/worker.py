@@ -29,6 +29,10 @@ async def run_job(store: Store, name: str) -> None:
         from vero.drivers.optimize import run_campaign
 
         await run_campaign(store, store.campaigns.get(name), Log())
+    elif kind == "check":
+        from vero.checks.background import run_check
+
+        await run_check(store, store.checks.get(name), Log())
     else:
         from vero.campaign.evaluation import run_evaluation
 

@@ -11,17 +11,19 @@ from vero.campaign.breakdowns import summary_by
 from vero.campaign.disclosure import ResultsView
 from vero.engine.chosen_tasks import TaskIds, choose_tasks
 from vero.engine.fingerprint import resolve_fingerprint
-from vero.engine.jobs import start_worker, stop_job
+from vero.engine.jobs import Leased, start_worker, stop_job, wait_while_stopping
 from vero.engine.plan import check_plan, make_plan, store_run
 from vero.engine.regrade import regrade_experiment
 from vero.engine.reruns import copy_fresh_trials, rerun_of
 from vero.engine.runner import run_experiment
 from vero.gateway.models import warn_of_retirement
+from vero.records.ids import kind_of
 from vero.records.progress import SILENT, Progress
 from vero.records.settings import RunSettings
 from vero.records.suite import SplitChoice
-from vero.store.tables import Experiment
+from vero.store.tables import Campaign, CheckJob, Experiment
 from vero.suites.given_rows import SuiteLike, suite_source
+from vero.system.errors import VeroError
 from vero.versioning.source import mention_untracked_database
 
 
@@ -128,20 +130,31 @@ def regrade(
 def stop(name: Ref, *, home: StrPath | None = None) -> list[str]:
     """Stops an experiment, a campaign or a study, with all that it started. Returns the ids of what was running."""
     with open_view(home) as view:
-        return stop_job(view.store, view.job(id_of(name, view.store)))
+        return stop_job(view.store, _job(view, name))
 
 
 def resume_in_background(name: Ref, *, home: StrPath | None = None) -> bool:
     """Hands an unfinished job to a process of its own. False if it is finished or running already."""
     with open_view(home) as view:
-        store, job = view.store, view.job(id_of(name, view.store))
+        store, job = view.store, wait_while_stopping(view.store, _job(view, name))
+        if isinstance(job, CheckJob):
+            raise VeroError(
+                f"{job.name} is a check. Start it again, and it goes on from its finished trials."
+            )
         if job.running or (job.complete if isinstance(job, Experiment) else job.finished_at):
             return False
+        if isinstance(job, Experiment | Campaign):
+            complete(resumption.require_models(store, job))
         if isinstance(job, Experiment):
             resumption.resume_elsewhere(store, job)
         else:
             start_worker(store, job)
         return True
+
+
+def _job(view: ResultsView, name: Ref) -> Leased:
+    name = id_of(name, view.store)
+    return view.store.checks.get(name) if kind_of(name) == "check" else view.job(name)
 
 
 def _result(view: ResultsView, experiment: Experiment, work: Coroutine[None, None, Experiment]) -> Summary:

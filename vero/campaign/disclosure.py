@@ -58,6 +58,7 @@ CAVEAT_CODES = (
 """Those about the suite and the settings. The others tell how single trials went."""
 BALANCE_FIELDS = ("resource", "split", "limit", "used", "reserve")
 OPEN_CAMPAIGN_FIELDS = (
+    *("status", "reason"),
     *("id", "state", "agent", "suite", "model", "synthetic", "optimizer", "worktree", "isolated", "unsealed"),
     *("baseline", "submitted", "commits", "phases", "budget", "optimizer_cost_usd", "findings", "notices"),
     *("optimizers", "rounds", "goal", "margin", "frontier"),

@@ -37,8 +37,8 @@ _TRIALS_TO_CHECK = 3
 async def finish_campaign(store: Store, campaign: Campaign, progress: Progress) -> Campaign:
     """Safe to repeat after any failure: a winner once fixed stays fixed, and only what is unscored runs."""
     if campaign.state != "closed":
-        plan = plan_of(campaign)
         async with lease_campaign(store, campaign) as ending:
+            plan = plan_of(campaign)
             if campaign.state == "open":
                 _handle_last_edits(Commits(store, campaign), campaign, progress)
             store.campaigns.update(campaign.id, state="finishing")

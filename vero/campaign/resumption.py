@@ -1,15 +1,22 @@
 """Resumes unfinished experiments, under the rules with which they began."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.evaluation import plan_of, run_evaluation
-from vero.engine.inputs import Stale, current_suite, inputs_of
-from vero.engine.jobs import Busy, Stopped, ask_to_stop, busy, lease_job, start_worker
-from vero.engine.plan import Plan, open_accounts
+from vero.engine.inputs import Stale, current_suite, inputs_of, tasks_of
+from vero.engine.jobs import (
+    Busy,
+    busy,
+    lease_job,
+    recording_halt,
+    start_worker,
+    stopping_together,
+)
+from vero.engine.plan import Plan, check_models, needs_of, open_accounts
 from vero.engine.regrade import regrade_campaign
+from vero.gateway.gateway import Gateway
 from vero.records.progress import Progress
 from vero.records.settings import RunSettings
 from vero.records.stop_reason import StopReason
@@ -23,12 +30,9 @@ _CHANGEABLE = {"concurrency", "max_cost", "max_trials", "max_tokens", "max_time"
 @asynccontextmanager
 async def lease_campaign(store: Store, campaign: Campaign) -> AsyncIterator[JobEnding]:
     """Leases a campaign to this process, and passes a stop or Ctrl-C on to its evaluations' workers."""
-    try:
-        async with lease_job(store.campaigns, campaign.id) as ending:
+    async with lease_job(store.campaigns, campaign.id) as ending:
+        with recording_halt(store, ending), stopping_together(store, campaign):
             yield ending
-    except (Stopped, asyncio.CancelledError):
-        ask_to_stop(store, campaign)
-        raise
 
 
 async def resume_experiment(store: Store, experiment_id: int, progress: Progress) -> Experiment:
@@ -41,6 +45,19 @@ async def resume_experiment(store: Store, experiment_id: int, progress: Progress
     if experiment.reason == StopReason.STALE_ENVIRONMENT:
         raise Stale(str(experiment.detail))
     return experiment
+
+
+async def require_models(store: Store, job: Experiment | Campaign) -> None:
+    """Raises at once, and before anything is charged, if the job's tasks changed or a model of its has no key."""
+    if isinstance(job, Campaign):
+        suite = plan_of(job).suite
+        tasks = suite.select("all", job.settings.limit)
+    else:
+        tasks = tasks_of(job, suite := current_suite(job))
+    async with Gateway(store) as gateway:
+        await check_models(
+            gateway, job.settings, needs_of(suite, tasks, job.settings, agent_runs=bool(job.agent))
+        )
 
 
 def resume_elsewhere(store: Store, experiment: Experiment) -> None:

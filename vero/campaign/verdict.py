@@ -83,6 +83,10 @@ class CampaignResult(Ratios, Sample):
 
     id: str
     state: Literal["open", "finishing", "closed"]
+    status: Literal["running", "open", "finishing", "stopped", "failed", "closed"] = "open"
+    """`state`, unless a process is at work on it, or the last one ended early."""
+    reason: str | None = None
+    """Why it stopped or failed."""
     agent: str
     suite: str
     model: str | None
@@ -177,6 +181,12 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
         unknown=unknown,
         id=campaign.name,
         state=campaign.state,
+        status=halt.status
+        if (halt := campaign.halted)
+        else "running"
+        if campaign.running
+        else campaign.state,
+        reason=halt.reason if halt else None,
         agent=campaign.baseline.name,
         suite=campaign.suite,
         model=campaign.settings.model,

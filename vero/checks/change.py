@@ -95,10 +95,16 @@ class Check:
     progress: Progress
     experiments: list[Experiment] = field(default_factory=list)
 
+    def admit_pair(self) -> list[Experiment]:
+        """The base's experiment and the change's, which are stored unless the check was given them."""
+        if not self.experiments:
+            self._admit(self.base.experiment(self.rules.split))
+            self._admit(self.change.experiment(self.rules.split, purpose="check"))
+        return self.experiments[:2]
+
     async def run(self) -> CheckResult:
         store, split = self.store, self.rules.split
-        before = self._admit(self.base.experiment(split))
-        after = self._admit(self.change.experiment(split, purpose="check"))
+        before, after = self.admit_pair()
         self.progress.say(f"{before.name} scores the base, and {after.name} the agent as it is.")
         sources = [each for plan in (self.base, self.change) for each in reusable_experiments(store, plan)]
         must_pass = await check_must_pass(store, self.base, self.change, self.progress, sources, self._admit)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import BadParameter, Option
+from typer import Option
 
 if TYPE_CHECKING:
     from vero.records.goal import Goal
@@ -204,21 +204,9 @@ def optimizer_flags(
     given = {
         name.removeprefix("optimizer_"): value for name, value in locals().items() if value not in (None, [])
     }
-    return dict(map(_option, given.pop("option", ()))) | given
+    from vero.system.config import parse_option
 
-
-def _option(text: str) -> tuple[str, Any]:
-    """Splits KEY=VALUE. The value is read as TOML, or else is plain text."""
-    import tomllib
-
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise BadParameter(f"--optimizer-option takes KEY=VALUE, not '{text}'.")
-    key = key.strip().replace("-", "_")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
+    return dict(map(parse_option, given.pop("option", ()))) | given
 
 
 def _settings(class_name: str, flags: dict[str, Any]) -> Any:

@@ -209,7 +209,7 @@ def show_campaigns(verdicts: list[CampaignResult]) -> None:
 
 def _campaign_row(v: CampaignResult) -> tuple[object, ...]:
     lift = (points(v.lift, *v.means), points_range(v.interval, *v.means))
-    outcome = ", ".join(filter(None, (wording.verdict_label(v) or v.state, stale_mark(v.stale or ()))))
+    outcome = ", ".join(filter(None, (wording.verdict_label(v) or v.status, stale_mark(v.stale or ()))))
     return (v.id, v.agent, v.suite, v.optimizer, len(v.commits), *lift, outcome)
 
 
@@ -276,6 +276,8 @@ def show_verdict(verdict: CampaignResult) -> None:
     say(f"Used {', '.join(used)}. Cost: {cost}.")
     _show_model_costs(verdict, "  ")
     _show_findings(verdict)
+    if verdict.reason:
+        say(f"{verdict.status.capitalize()}: {verdict.reason}", "yellow")
     if verdict.state != "closed":
         say(f"The campaign is {verdict.state}, so test is sealed. Its worktree is {verdict.worktree}")
     elif not verdict.winner:

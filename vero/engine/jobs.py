@@ -1,20 +1,21 @@
-"""Running jobs (experiments, campaigns, studies): leasing one to a process, stopping it, and detaching it."""
+"""Running jobs (experiments, campaigns, studies, checks): leasing one to a process, stopping it, and detaching it."""
 
 import asyncio
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from vero.budget.timer import watched
+from vero.records.halt import Halt
 from vero.records.stop_reason import StopReason
 from vero.store.rows import Jobs
 from vero.store.store import Store
-from vero.store.tables import Campaign, Experiment, JobEnding, Study
+from vero.store.tables import Campaign, CheckJob, Experiment, JobEnding, Study
 from vero.system.errors import VeroError
 from vero.system.home import Home
 from vero.system.processes import runner_name
@@ -22,6 +23,7 @@ from vero.system.processes import runner_name
 STOP_WAIT_SECONDS = 60.0
 _POLL_SECONDS = 0.1
 Work = Experiment | Campaign | Study
+Leased = Work | CheckJob
 
 _LEASED: list[str] = []
 """The uids of the jobs that this process is working on. The store names a job's process, but not its thread."""
@@ -77,12 +79,43 @@ async def lease_job(
                 on_end(jobs.get(job_id))
 
 
-def stop_job(store: Store, job: Work) -> list[str]:
+@contextmanager
+def recording_halt(store: Store, ending: JobEnding) -> Iterator[None]:
+    """Inside a lease: keeps why the block ended early, for whoever was not watching its process."""
+    try:
+        yield
+    except BaseException as error:
+        halt = Halt.of(error)
+        ending["halt"] = halt.model_copy(update={"reason": store.artifacts.clean(halt.reason)})
+        raise
+    ending["halt"] = None
+
+
+@contextmanager
+def stopping_together(store: Store, job: Leased) -> Iterator[None]:
+    """Inside a lease: passes a stop or Ctrl-C on to what the job started. After it, that could hit a resumed job."""
+    try:
+        yield
+    except (Stopped, asyncio.CancelledError):
+        ask_to_stop(store, job)
+        raise
+
+
+def stop_job(store: Store, job: Leased) -> list[str]:
     """Waits until the job, and all that it started, has ended. Returns the ids of what was running."""
     asked: dict[str, None] = {}
     deadline = time.monotonic() + STOP_WAIT_SECONDS
+    jobs, _ = _family(store, job)[0]
+    runner = jobs.get(job.id).runner
+
+    def ask_unless_resumed() -> list[str]:
+        with store.transaction():
+            (now,) = jobs.lock(id=job.id)
+            resumed = asked and now.running and now.runner != runner and not now.stop_requested
+            return [] if resumed else ask_to_stop(store, job)
+
     # Asked again and again, since a campaign may start one more evaluation before it sees the request.
-    while running := ask_to_stop(store, job):
+    while running := ask_unless_resumed():
         asked |= dict.fromkeys(running)
         if time.monotonic() > deadline:
             raise VeroError(
@@ -94,7 +127,18 @@ def stop_job(store: Store, job: Work) -> list[str]:
     return list(asked)
 
 
-def ask_to_stop(store: Store, job: Work) -> list[str]:
+def wait_while_stopping(store: Store, job: Leased) -> Leased:
+    """The job, once all of it that was asked to stop has done so."""
+    deadline, family = time.monotonic() + STOP_WAIT_SECONDS, _family(store, job)
+    while any(each.running for jobs, own in family for each in jobs.find(stop_requested=True, **own)):
+        if time.monotonic() > deadline:
+            raise VeroError(f"{job.name} is still stopping. Resume it once it has.", "still_running")
+        time.sleep(_POLL_SECONDS)
+    found: Leased = family[0][0].get(job.id)
+    return found
+
+
+def ask_to_stop(store: Store, job: Leased) -> list[str]:
     # All are listed before any is asked: a job that stops at once ends what it started.
     running = [
         (jobs, member)
@@ -108,17 +152,19 @@ def ask_to_stop(store: Store, job: Work) -> list[str]:
     return [member.name for _, member in running]
 
 
-def _family(store: Store, job: Work) -> list[tuple[Jobs[Any], dict[str, Any]]]:
+def _family(store: Store, job: Leased) -> list[tuple[Jobs[Any], dict[str, Any]]]:
     """The table and the filter that find the job itself, and then each kind of job that it starts."""
     if isinstance(job, Experiment):
         return [(store.experiments, {"id": job.id})]
+    if isinstance(job, CheckJob):
+        return [(store.checks, {"id": job.id})]
     if isinstance(job, Campaign):
         return [(store.campaigns, {"id": job.id}), (store.experiments, {"campaign_id": job.id})]
     own = {"study_id": job.id}
     return [(store.studies, {"id": job.id}), (store.campaigns, own), (store.experiments, own)]
 
 
-def start_worker(store: Store, job: Work) -> None:
+def start_worker(store: Store, job: Leased) -> None:
     """Hands the job to a new process, `vero.worker`, which outlives this one. Does nothing if the job is running."""
     jobs, _ = _family(store, job)[0]
     with suppress(Busy), _acquire(jobs, job.id), log_of(store.home, job.name).open("ab") as log:

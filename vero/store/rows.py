@@ -13,7 +13,7 @@ from sqlmodel import col, select
 
 from vero.records.call import ABANDONED, Rate, Spend
 from vero.store.database import Database
-from vero.store.tables import Call, DeletedJob, Job, Row, Trial
+from vero.store.tables import Call, DeletedJob, Job, Note, Row, Trial
 from vero.system.errors import VeroError
 from vero.system.processes import runner_name
 
@@ -108,7 +108,7 @@ class Jobs(Rows[AnyJob]):
 
     def __init__(self, database: Database, table: type[AnyJob], list_command: str) -> None:
         super().__init__(database, table)
-        self._noun = table.__name__.lower()
+        self._noun = table.__name__.lower().removesuffix("job")
         self._list_command = list_command
 
     def add(self, row: AnyJob) -> AnyJob:
@@ -123,7 +123,7 @@ class Jobs(Rows[AnyJob]):
 
     def get(self, name: str | int) -> AnyJob:
         """The job with this row id, or this public id such as `e12`."""
-        number = re.fullmatch(rf"{self._noun[0]}?([0-9]{{1,9}})", str(name).strip().lower())
+        number = re.fullmatch(rf"{self.table.letter()}?([0-9]{{1,9}})", str(name).strip().lower())
         if number and (job := self.one(id=int(number[1]))):
             return job
         raise VeroError(f"There is no {self._noun} '{name}'. `{self._list_command}` lists them.", "not_found")
@@ -190,6 +190,15 @@ class Trials(Rows[Trial]):
             for batch in batches
             for row in self.database.query(query.where(col(Trial.task_digest).in_(batch)))
         }
+
+
+class Notes(Rows[Note]):
+    def with_trials(self, experiment_ids: Collection[int]) -> list[tuple[Note, Trial]]:
+        """The notes on these experiments' trials, oldest first."""
+        on = col(Note.trial_id) == Trial.id
+        query = select(Note, Trial).join(Trial, on).where(col(Trial.experiment_id).in_(experiment_ids))
+        rows: list[Any] = self._all(query.order_by(col(Note.id)))
+        return [(note, trial) for note, trial in rows]
 
 
 class Calls(Rows[Call]):

@@ -15,7 +15,7 @@ from vero.store import tables
 from vero.store.blobs import Artifacts, Folder, shared_blob_store
 from vero.store.database import Database, database_url, shown
 from vero.store.folder_use import FolderUse
-from vero.store.rows import Calls, Jobs, Rows, Trials
+from vero.store.rows import Calls, Jobs, Notes, Rows, Trials
 from vero.store.tables import Account, Call, Campaign, DeletedJob, Experiment, Note, PastGrade, Step, Study
 from vero.system.errors import StoreError
 from vero.system.home import Home
@@ -89,12 +89,13 @@ class Store:
         self.experiments = Jobs(database, Experiment, "vero experiments")
         self.campaigns = Jobs(database, Campaign, "vero campaign list")
         self.studies = Jobs(database, Study, "vero study list")
+        self.checks = Jobs(database, tables.CheckJob, "vero serve")
         self.trials = Trials(database)
         self.calls = Calls(database, Call)
         self.accounts = Rows(database, Account)
         self.past_grades = Rows(database, PastGrade)
         self.steps = Rows(database, Step)
-        self.notes = Rows(database, Note)
+        self.notes = Notes(database, Note)
         self.deleted_jobs = Rows(database, DeletedJob)
 
     def as_member(self, name: str, round: int | None = None) -> "Store":

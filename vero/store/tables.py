@@ -10,6 +10,7 @@ from sqlmodel import Field, SQLModel
 
 from vero.records.agent import AgentConfig, Snapshot
 from vero.records.call import Payer, Role
+from vero.records.halt import DIED, Halt
 from vero.records.looks import Looks
 from vero.records.settings import CampaignSettings, RunSettings
 from vero.records.stop_reason import StopReason
@@ -89,7 +90,11 @@ class Job(Row):
     @property
     def name(self) -> str:
         """The public id, such as e12, c3 or s1."""
-        return f"{type(self).__name__[0].lower()}{self.id}"
+        return f"{self.letter()}{self.id}"
+
+    @classmethod
+    def letter(cls) -> str:
+        return cls.__name__[0].lower()
 
     @property
     def running(self) -> bool:
@@ -109,6 +114,22 @@ class JobEnding(TypedDict, total=False):
     state: Literal["closed"]
     test_exposures: int
     earlier_verdicts: int
+    # Of a campaign or a check:
+    halt: Halt | None
+    # Of a check:
+    result: dict[str, JsonValue]
+
+
+class HaltingJob(Job):
+    """A job that keeps why its last runner ended early."""
+
+    halt: Halt | None = _record(Halt, default=None, nullable=True)
+
+    @property
+    def halted(self) -> Halt | None:
+        if self.finished_at or self.running:
+            return None
+        return DIED if self.runner else self.halt
 
 
 class Study(Job, table=True):
@@ -118,7 +139,7 @@ class Study(Job, table=True):
     plan: dict[str, JsonValue] = Field(sa_type=JSON)
 
 
-class Campaign(Job, table=True):
+class Campaign(HaltingJob, table=True):
     __tablename__ = "campaigns"
 
     state: Literal["open", "finishing", "closed"] = Field(default="open", sa_type=String, index=True)
@@ -220,6 +241,23 @@ class Experiment(Job, table=True):
     @property
     def status(self) -> Literal["running", "complete", "incomplete"]:
         return "complete" if self.complete else "running" if self.running else "incomplete"
+
+
+class CheckJob(HaltingJob, table=True):
+    """A check that runs in the background. One in the foreground leaves only its experiments."""
+
+    __tablename__ = "checks"
+
+    base_id: int = Field(foreign_key="experiments.id", ondelete="CASCADE")
+    change_id: int = Field(foreign_key="experiments.id", ondelete="CASCADE")
+    revision: str
+    """The base, as the user named it."""
+    rules: dict[str, JsonValue] = Field(sa_type=JSON)
+    result: dict[str, JsonValue] | None = Field(default=None, sa_type=JSON, nullable=True)
+
+    @classmethod
+    def letter(cls) -> str:
+        return "k"
 
 
 class Trial(Row, table=True):

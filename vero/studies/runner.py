@@ -41,16 +41,18 @@ async def run_study(store: Store, study_id: int, progress: Progress) -> Study:
         async with lease_job(store.studies, study.id) as ending:
             store.studies.update(study.id, finished_at=None)
             run = _Run(store, study, Planner(store, _record_halt(store, study, None)), progress)
-            if await run.everything():
-                ending["finished_at"] = time.time()
+            try:
+                if await run.everything():
+                    ending["finished_at"] = time.time()
+            except (asyncio.CancelledError, VeroError):
+                ask_to_stop(store, study)  # Inside the lease, so that it cannot hit a study that was resumed.
+                raise
     except asyncio.CancelledError:
-        ask_to_stop(store, study)
         _record_halt(store, study, "It was stopped.")
         raise
     except VeroError as error:
         if store.studies.get(study.id).running:
             raise
-        ask_to_stop(store, study)
         reasons: dict[str, str] = {
             StopReason.STOPPED: "It was stopped.",
             StopReason.STUDY_CAP: f"It reached its cap. `vero study resume {study.name} --max-cost USD` raises that.",

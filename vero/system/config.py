@@ -49,6 +49,32 @@ def validate(model: type[Model], values: Mapping[str, Any], where: str) -> Model
         raise VeroError(f"{where}: {_explain(model, first)}", "bad_config") from None
 
 
+def problems_by_key(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, str]:
+    """What is wrong with each of `values`, for a form. A problem of several together is left to `validate`."""
+    try:
+        model.model_validate(values)
+    except ValidationError as error:
+        found = [(str(each["loc"][0]), _reason(each)) for each in error.errors() if each["loc"]]
+        return {key: f"{reason[0].upper()}{reason[1:]}." for key, reason in found if key in values}
+    return {}
+
+
+def parse_option(text: str) -> tuple[str, Any]:
+    """Splits an optimizer's option, KEY=VALUE. The value is read as TOML, or else is plain text."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise VeroError(f"--optimizer-option takes KEY=VALUE, not '{text}'.")
+    key = key.strip().replace("-", "_")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return key, value
+
+
+def _reason(problem: ErrorDetails) -> str:
+    return problem["msg"].removeprefix("Value error, ").rstrip(".")
+
+
 def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
     place = [str(part) for part in problem["loc"]]
     key = ".".join(place)
@@ -58,7 +84,7 @@ def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
         return f"'{key}' is missing."
     if problem["type"] == "tuple_type":
         return f"'{key}' takes a list, in square brackets, even of one item."
-    reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    reason = _reason(problem)
     return f"'{key}': {reason[0].lower()}{reason[1:]}." if key else f"{reason}."
 
 
