@@ -1,6 +1,5 @@
 """A campaign's result: its commits, its verdict, and any commit as a branch or a patch."""
 
-from functools import cache
 from typing import Literal
 
 from pydantic import Field
@@ -285,12 +284,12 @@ def _commit_rows(
     view: ResultsView, campaign: Campaign, experiments: list[Experiment], edits: bool
 ) -> dict[str, CommitScores]:
     commits = Commits(view.store, campaign)
-    known, files = {commit.commit: commit for commit in commits.all()}, cache(commits.mirror.files)
+    known = {commit.commit: commit for commit in commits.all()}
     prompts = [resource.file for resource in campaign.agent.resources.values()]
 
     def labels(commit: str) -> list[Label]:
         parent = known[commit].parent
-        return label_edit(files(parent), files(commit), prompts) if parent else []
+        return label_edit(*commits.mirror.changes(parent, commit), prompts) if parent else []
 
     baselines = {e.split: e for e in experiments if e.commit == campaign.baseline.commit}
     rows, standings = {}, Standings(view.store, campaign)
