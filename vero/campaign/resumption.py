@@ -73,7 +73,9 @@ def resume_elsewhere(store: Store, experiment: Experiment) -> None:
 async def resume_evaluations(store: Store, campaign: Campaign, progress: Progress) -> None:
     """Finishes the evaluations that were paid for and then cut short, after regrading any whose scorer changed."""
     await regrade_campaign(store, campaign.id, plan_of(campaign).suite, progress)
-    for experiment in store.experiments.find(campaign_id=campaign.id, purpose="evaluation", complete=False):
+    for experiment in store.experiments.find(
+        campaign_id=campaign.id, purpose=("evaluation", "probe"), complete=False
+    ):
         if (experiment.reason or StopReason.INTERRUPTED) in StopReason.CUT_SHORT and not experiment.running:
             with suppress(Busy):
                 await run_evaluation(store, experiment.id, progress)
