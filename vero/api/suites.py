@@ -1,14 +1,16 @@
-"""Lists the built-in suites, fetches one, and previews how any suite is read."""
+"""Lists the built-in suites, fetches one, mines one, and previews how any suite is read."""
 
 from collections import Counter
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from vero.records.frozen import Frozen
+from vero.records.mining import Mining, MiningSettings
 from vero.records.progress import SILENT, Progress
 from vero.records.suite import SPLITS, Split, shuffled
 from vero.suites.catalogue import Entry, built_in_names, find_entry
 from vero.suites.registry import format_of, load_suite
+from vero.system.config import validate
 
 
 class Listing(Frozen):
@@ -69,6 +71,17 @@ def fetch(suite: str, local: Path | None = None, force: bool = False, progress: 
     from vero.suites.fetch import fetch_suite
 
     return Listing.of(fetch_suite(suite, local, force, progress))
+
+
+def mine(
+    repository: str | Path, output: str | Path, *, progress: Progress = SILENT, **settings: Any
+) -> Mining:
+    """Makes repository tasks in the folder `output` from a git history. `settings` are those of `MiningSettings`."""
+    from vero.api.common import complete
+    from vero.suites.mining.miner import mine as mine_history
+
+    chosen = validate(MiningSettings, settings, "Settings")
+    return complete(mine_history(Path(repository).expanduser(), Path(output), chosen, progress))
 
 
 def preview(source: str, scorer: str | None = None, samples: int = 3) -> Preview:

@@ -30,6 +30,8 @@ from vero.system.signals import stop_on_signals
 _NEVER_A_DEFAULT = {"token", "output", "json", "unseal", "version", "args", "from", "commit"}
 _COMMANDS_ON_STORED_WORK = {"resume", "rerun", "regrade"}
 """These keep the caps and scorer that were stored, whatever the defaults say."""
+_ONLY_FOR_RUNS = {"mine": ("model", "price", "limit")}
+"""In the file these are for the agent under test, and this command means something else by them."""
 _RANKED_BY = ("commit", "model", "experiment")
 """These values of `by` are for `vero leaderboard`. Any other is a column of the tasks."""
 _PATHS = ("agent", "suite", "template")
@@ -62,6 +64,8 @@ def _for_command(command: Any, values: dict[str, Any], known: set[str]) -> dict[
     for parameter in command.params:
         for key in {flag[2:] for flag in parameter.opts if flag.startswith("--")} - _NEVER_A_DEFAULT:
             known.add(key)
+            if key in _ONLY_FOR_RUNS.get(command.name, ()):
+                continue
             if key == "by" and (values.get(key) in _RANKED_BY) != (command.name == "leaderboard"):
                 continue
             if key in values and (command.name not in _COMMANDS_ON_STORED_WORK or key == "fail-under"):

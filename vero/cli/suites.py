@@ -7,16 +7,18 @@ import typer
 
 from vero import api
 from vero.cli.frame import Json, group
+from vero.cli.mining import mine
 from vero.cli.output import print_json, print_table, say, with_progress
 from vero.system.text import clip
 
 suites = group(
-    """List the built-in suites, fetch one, or preview any suite.
+    """List the built-in suites, fetch one, mine one from a git history, or preview any suite.
 
     \b
     Examples:
       vero suites
       vero suites fetch gsm8k
+      vero suites mine ~/code/shop -o shop-fixes
       vero suites show tasks.csv
     """
 )
@@ -85,6 +87,9 @@ def fetch(
     ready = [f"{suite}/{part}" for part in fetched.parts if fetched.missing and part not in fetched.missing]
     _print_facts({"Ready": ", ".join(ready), "Licence": fetched.licence, "Credit": fetched.credit})
     say(f"Next: vero suites show {ready[0] if ready else suite}", "dim")
+
+
+suites.command()(mine)
 
 
 def _wants_json(context: typer.Context, as_json: bool) -> bool:

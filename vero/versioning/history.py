@@ -11,7 +11,6 @@ from vero.versioning.command import Git, GitFailed
 from vero.versioning.files import Files
 from vero.versioning.objects import read_tree
 
-_OFFLINE = {"GIT_ALLOW_PROTOCOL": "none"}
 _MOST_BRANCH_COMMITS = 30
 _SQUASHED = re.compile(r"\(#\d+\)$")
 _LONG_LIVED = re.compile(
@@ -79,6 +78,10 @@ class History:
     def is_shallow(self) -> bool:
         return self.git.text("rev-parse", "--is-shallow-repository") == "true"
 
+    @property
+    def origin(self) -> str | None:
+        return self.git.text("config", "--default", "", "--get", "remote.origin.url") or None
+
     def commit(self, name: str) -> Commit:
         if not (found := self.git.resolve(name)):
             raise VeroError(f"{self.root} has no commit '{name}'.", "no_revision")
@@ -106,14 +109,23 @@ class History:
     def changed(self, revision: Revision) -> list[str]:
         return self.git.names("diff-tree", "-r", "-z", "--name-only", revision.base, revision.tip)
 
-    def files(self, commit: str, only: set[str] | None = None) -> Files:
-        return read_tree(self.git, commit, lambda path: only is None or path in only)
+    def files(self, commit: str) -> Files:
+        return read_tree(self.git, commit)
+
+    def top_names(self, commit: str) -> list[str]:
+        return self.git.names("ls-tree", "-z", "--name-only", commit)
+
+    def commits_noting(self, pattern: str, tips: list[str]) -> set[str]:
+        """Those that add or change a line of a changelog which matches an extended regular expression."""
+        logs = [f":(icase,glob)**/{it}{end}" for it in ("change", "history", "news") for end in ("*", "*/**")]
+        options = ("--stdin", "--full-history", "--no-patch", "--no-textconv", "--format=%H", f"-G{pattern}")
+        return set(self.git.text("log", *options, "--", *logs, stdin="\n".join(tips).encode()).split())
 
     def _log(self, *arguments: str) -> dict[str, Commit]:
         """Children come before their parents."""
         options = ("-z", "--topo-order", "--no-show-signature", "--encoding=UTF-8", "--format=%H %ct %P%n%B")
         commits = {}
-        for entry in self.git.text("log", *options, *arguments, "--", env=_OFFLINE).split("\0"):
+        for entry in self.git.text("log", *options, *arguments, "--").split("\0"):
             facts, _, message = entry.partition("\n")
             if facts:
                 name, seconds, *parents = facts.split()

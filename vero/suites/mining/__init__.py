@@ -1,0 +1,1 @@
+"""Makes repository tasks from a git history."""
