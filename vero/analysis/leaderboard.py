@@ -266,6 +266,7 @@ def matrix(
         and peer.settings.model
         and set(peer.settings.allow_model) == set(like.settings.allow_model) - {peer.settings.model}
         and peer.settings.embedding_model == like.settings.embedding_model
+        and peer.settings.transcription_model == like.settings.transcription_model
         and shown(peer)
     ]
     peers.sort(key=lambda peer: (peer.complete, not differences(like, peer)))

@@ -14,6 +14,7 @@ from vero.records.call import Spend
 from vero.records.categories import Group
 from vero.records.frozen import Frozen
 from vero.records.settings import RunSettings
+from vero.records.speech import VoiceTax
 from vero.records.stop_reason import StopReason
 from vero.records.trial import MARKS
 from vero.records.units import means_and_sizes, task_scores, units_of
@@ -116,6 +117,8 @@ class Summary(Frozen):
     by: str | None = None
     groups: list[Group] | None = None
     """The score for each value of the column `by`. None in a list of experiments."""
+    voice_tax: VoiceTax | None = None
+    """Of a spoken suite. It is shown where `groups` is."""
     scorer: str | None = None
     """The one that gave its present grades."""
     cost_without_reuse_usd: float | None = None

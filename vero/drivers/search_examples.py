@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from vero.analysis.trace import Trace
 from vero.records.frozen import Frozen
+from vero.records.speech import VOICE
 from vero.records.suite import Task
 from vero.suites.duplicates import plain_text
 from vero.toolsets.dataset_viewer import sample
@@ -55,6 +56,7 @@ def solved_examples(train: Sequence[Task]) -> list[Example]:
         Example(id=task.id, input=question_of(task), output=task.targets[0])
         for task in train
         if any(task.targets[:1]) and not task.files and plain_text(task.stdin) not in checked
+        if VOICE not in task.fields
     ]
     return [example for example in examples if example.characters <= LONGEST_EXAMPLE]
 

@@ -1,8 +1,16 @@
-"""The tables of a spoken suite, as the terminal, Markdown and pages all show them."""
+"""The tables of a spoken suite, as the terminal, Markdown and pages all show them, and a trial's audio."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from typing import TYPE_CHECKING
 
 from vero.analysis.formatting import UNKNOWN, percent, points, points_range
-from vero.records.speech import Tax, Timing, VoiceTax
+from vero.records.speech import AUDIO_FILE, Tax, Timing, VoiceTax
 from vero.reports.group_tables import UNADJUSTED, GroupTable
+
+if TYPE_CHECKING:
+    from vero.analysis.trace import Trace
 
 _TAX = ("voice tax", "questions", "text", "speech", "tax", "95% interval", "word errors")
 _TIMES = ("seconds", "first token, median", "95th", "end, median", "95th")
@@ -18,6 +26,12 @@ def voice_tables(found: VoiceTax | None) -> list[GroupTable]:
         GroupTable(_TAX, [_row("all", found.overall), *rows], f"The tax is text minus speech. {UNADJUSTED}"),
         GroupTable(_TIMES, times),
     ]
+
+
+def audio_url(trace: Trace) -> str | None:
+    output = trace.record.result.output
+    wav = output.files.get(AUDIO_FILE) if output else None
+    return f"data:audio/wav;base64,{b64encode(wav).decode()}" if wav else None
 
 
 def _row(name: str, tax: Tax) -> tuple[str, ...]:
