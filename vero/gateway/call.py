@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from aiohttp.web import WebSocketResponse
 from pydantic_core import to_json
 
 from vero.gateway.adapter import Adapter
@@ -45,6 +46,8 @@ class ModelRequest:
     """One for each field that `dialect.accept` dropped."""
     model: str | None = None
     """The name that the caller gave, which need not be that of the model that answers."""
+    socket: WebSocketResponse | None = None
+    """The caller's side of a realtime session."""
 
 
 class ModelCall:

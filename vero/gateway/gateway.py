@@ -21,6 +21,7 @@ from vero.gateway.failures import Failure
 from vero.gateway.model_choice import ModelChooser
 from vero.gateway.notifier import Notifier
 from vero.gateway.prices import pricing_of
+from vero.gateway.realtime.server import relay_for
 from vero.gateway.recordings import Recordings
 from vero.gateway.retries import OptimizerRetries
 from vero.gateway.routing import Routes
@@ -326,7 +327,8 @@ class GatewaySession:
         retries = (
             OptimizerRetries(route.throttle, self._notifier.progress.say) if role == "optimizer" else None
         )
-        return ModelCall(request, model, route, billing, self._recordings, limits, retries)
+        kind = ModelCall if request.socket is None else relay_for(request)
+        return kind(request, model, route, billing, self._recordings, limits, retries)
 
 
 def _with_stall_code(error: ProviderError, failure: Failure) -> ProviderError:

@@ -58,6 +58,17 @@ class DirectBackend(Backend):
         except (aiohttp.ClientError, OSError) as error:
             raise Failure("reply_lost", f"the connection broke ({type(error).__name__})") from None
 
+    async def open_socket(self, headers: dict[str, str]) -> aiohttp.ClientWebSocketResponse:
+        """A WebSocket to this back end's URL. Nothing is billed if it fails."""
+        try:
+            return await self._session.ws_connect(
+                self._url, headers=headers, proxy=self._proxy, max_msg_size=LARGEST_REPLY
+            )
+        except aiohttp.WSServerHandshakeError as error:
+            raise refusal(error.status, "it opened no WebSocket", error.headers or {}) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Failure("provider_unreachable", str(error)) from None
+
     async def close(self) -> None:
         await self._session.close()
 
@@ -71,7 +82,7 @@ class DirectBackend(Backend):
     async def _read(self, response: aiohttp.ClientResponse, outgoing: Outgoing) -> Json:
         if response.status == 200 and response.content_type == "text/event-stream":
             return await self._read_stream(response, outgoing)
-        body = self._hide_key(b"".join([piece async for piece in _pieces(response)]))
+        body = self.hide_key(b"".join([piece async for piece in _pieces(response)]))
         if response.status != 200:
             raise refusal(response.status, body.decode(errors="replace"), response.headers)
         reply = _parse(body)
@@ -87,7 +98,7 @@ class DirectBackend(Backend):
         async for data in _with_whole_pairs(_event_data(response)):
             if data == b"[DONE]":
                 continue
-            event = _parse(self._hide_key(data))
+            event = _parse(self.hide_key(data))
             if event.get("error") or event.get("type") in ("error", "response.failed"):
                 raise _late_failure(event, started=bool(events))
             check_reasons(event)
@@ -99,7 +110,7 @@ class DirectBackend(Backend):
         check_reply(reply, outgoing.request)
         return reply
 
-    def _hide_key(self, data: bytes) -> bytes:
+    def hide_key(self, data: bytes) -> bytes:
         if len(self._key) < _SHORTEST_REAL_KEY:
             return data
         return data.replace(self._key.encode(), REDACTED.encode())

@@ -66,11 +66,20 @@ class Spoken(Question):
 
 
 async def _run(stage: TrialContext, audio: dict[str, bytes]) -> Output:
-    task = stage.request.task
-    async with stage.agent_box() as box:
+    task, settings, doors = stage.request.task, stage.request.settings, {}
+    gemini = any(name.startswith("gemini/") for name in (settings.model or "", *settings.allow_model))
+    if gemini:
+        from vero.suites.spoken.gemini_port import behind_tls, trusted_certificates
+
+        doors["gemini"] = behind_tls(stage.link.door)
+    async with stage.agent_box(doors=doors) as box:
         for name, source in task.files.items():
             await box.put(source, f"{WORKSPACE}/{name}")
         env = {"VERO_AUDIO": await _put(box, audio[AUDIO_FILE], f"{WORKSPACE}/{AUDIO_FILE}")} if audio else {}
+        if gemini:
+            env["GOOGLE_GEMINI_BASE_URL"] = box.url("gemini").replace("http:", "https:")
+            env["GEMINI_API_KEY"] = stage.link.key
+            env["SSL_CERT_FILE"] = await _put(box, trusted_certificates(), "/tmp/vero-certificates.pem")
         return await stage.run_agent(box, task.stdin, env=env)
 
 
