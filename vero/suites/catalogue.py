@@ -105,7 +105,7 @@ def _entry(name: str, source: str, file: Path) -> Entry:
 
 def _cached(name: str, definition: Definition) -> Path:
     """Named for the downloads too, so that a changed address or checksum is fetched again."""
-    pins = digest([download.model_dump(exclude_none=True) for download in definition.download])
+    pins = digest([download.model_dump(mode="json", exclude_none=True) for download in definition.download])
     return cache_folder("suites") / f"{name}-{pins[:8]}"
 
 

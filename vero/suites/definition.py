@@ -1,5 +1,6 @@
 """The keys of `suite.toml`."""
 
+import datetime
 import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
@@ -52,6 +53,17 @@ class Data(Frozen):
         return [*((name, None) for name in self.path), *by_split]
 
 
+class Fix(Frozen):
+    """A commit or a merge, of which fetching makes a repository task."""
+
+    id: str = Field(pattern=r"^\w[\w.-]*$")
+    commit: str = Field(pattern="^[0-9a-f]{40}$")
+    date: datetime.date
+    split: Split
+    statement: str = Field(min_length=1)
+    advisory: str | None = None
+
+
 class Download(Frozen):
     url: str | None = Field(None, pattern="^https?://")
     sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
@@ -59,11 +71,17 @@ class Download(Frozen):
     revision: str | None = None
     inside: str | None = None
     """The file or folder to take from an archive or a Hugging Face data set; "." is all of it."""
+    git: str | None = Field(None, pattern="^https?://")
+    fixes: tuple[Fix, ...] | None = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if bool(self.url) == bool(self.huggingface):
-            raise ValueError("give either `url` or `huggingface`")
+        if sum(map(bool, (self.url, self.huggingface, self.git))) != 1:
+            raise ValueError("give either `url` or `huggingface`, or `git` with `fixes`")
+        if bool(self.git) != bool(self.fixes) or (self.git and (self.sha256 or self.revision or self.inside)):
+            raise ValueError("`git` goes with `fixes`, and with nothing else")
+        if len({fix.id for fix in self.fixes or ()}) < len(self.fixes or ()):
+            raise ValueError("two fixes have the same id")
         if (self.url and self.revision) or (self.huggingface and self.sha256):
             raise ValueError("`sha256` goes with `url`, and `revision` with `huggingface`")
         inside = PurePosixPath(self.inside or ".")
@@ -74,11 +92,12 @@ class Download(Frozen):
     @property
     def name(self) -> str:
         """What the file or folder is called once fetched."""
-        return PurePosixPath(self.inside or urlsplit(self.url or "").path).name or "files"
+        address = self.url or (self.git or "").rstrip("/").removesuffix(".git")
+        return PurePosixPath(self.inside or urlsplit(address).path).name or "files"
 
     @property
     def origin(self) -> str:
-        return self.url or f"the Hugging Face data set {self.huggingface}"
+        return self.url or self.git or f"the Hugging Face data set {self.huggingface}"
 
 
 class Definition(Frozen):

@@ -19,6 +19,7 @@ from vero.suites.definition import Download
 from vero.suites.tabular.assembly import assemble
 from vero.suites.tabular.files.rows import is_data_file
 from vero.system.errors import VeroError
+from vero.versioning.history import History
 
 MAX_DOWNLOAD_BYTES = 20_000_000_000
 _SILENT_SECONDS = 60
@@ -29,6 +30,10 @@ def download(wanted: Download, scratch: Path, progress: Progress) -> Path:
     progress.say(f"Fetching {wanted.origin}")
     if wanted.huggingface:
         return _from_hub(wanted, wanted.huggingface, scratch)
+    if wanted.git:
+        from vero.suites.mining.pinned import build_fixes
+
+        return build_fixes(wanted, History.clone(wanted.git, scratch / "clone"), scratch, progress)
     file = scratch / "download"
     try:
         _save(wanted, file, progress)
@@ -137,7 +142,11 @@ def _fetch_files(entry: Entry, local: Path | None, force: bool, scratch: Path, p
     for each in wanted:
         folder = Path(mkdtemp(dir=scratch))
         taken = _as_given(entry, each, local) if local else each
-        got = _copy(entry, taken, local, folder) if local else _download(entry, each, folder, progress)
+        got = (
+            _copy(entry, taken, local, folder, progress)
+            if local
+            else _download(entry, each, folder, progress)
+        )
         got.rename(staged.folder / taken.name)
     return staged
 
@@ -154,14 +163,24 @@ def _download(entry: Entry, wanted: Download, folder: Path, progress: Progress) 
     try:
         return download(wanted, folder, progress)
     except VeroError as error:
+        if error.code in ("bad_suite", "no_sandbox"):  # A copy would not build either.
+            raise
         fix = f"To use a copy on this machine: `vero suites fetch {entry.source} --from PATH`."
         raise VeroError(
             " ".join(filter(None, [error.message, entry.definition.access, fix])), error.code
         ) from None
 
 
-def _copy(entry: Entry, wanted: Download, local: Path, folder: Path) -> Path:
+def _copy(entry: Entry, wanted: Download, local: Path, folder: Path, progress: Progress) -> Path:
     found = _find(wanted, local, alone=len(entry.definition.download) == 1)
+    if wanted.git:
+        from vero.suites.mining.pinned import build_fixes
+
+        if not found:
+            raise VeroError(
+                f"{local} holds no clone of {wanted.git} with all the suite's commits.", "not_found"
+            )
+        return build_fixes(wanted, History(found), folder, progress)
     if not found and wanted.inside and local.name.endswith((".zip", ".tar", ".tar.gz", ".tgz")):
         # Messages should name the archive that was given.
         return unpack(wanted.model_copy(update={"url": str(local)}), local, folder)
@@ -181,6 +200,10 @@ def _copy(entry: Entry, wanted: Download, local: Path, folder: Path) -> Path:
 def _find(wanted: Download, local: Path, alone: bool) -> Path | None:
     """By name; else, where only one file can be meant, by the start of its name or by its format."""
     name = Path(wanted.name)
+    if wanted.git:
+        from vero.suites.mining.pinned import find_clone
+
+        return find_clone(wanted, local)
     if local.is_file():
         return local if local.name == name.name or (alone and local.suffix == name.suffix) else None
     named = [local / wanted.inside] if wanted.inside and (local / wanted.inside).exists() else []

@@ -20,6 +20,10 @@ _CHANGELOG = re.compile(r"(^|/)(change(s|log)?|history|news|release[_-]?notes|un
 _NAME = re.compile(r"[A-Za-z_]\w{2,}")
 _QUOTED = re.compile(r""""([^"\n]*)"|'([^'\n]*)'""")
 _COMMENT = re.compile(r"(^|\s)(#|//|/\*|\* ).*")
+_DECLARED = re.compile(
+    r"\b(?:def|class|function|func|fn|const|let|var) +(\w+)|^\s*(\w+) :?= (?!require)", re.MULTILINE
+)
+_SIGNATURE = re.compile(r"\b(?:def|function|func(?: \([^)]*\))?|fn) +(\w+) ?\(([^()]*)\)")
 _DEFINED = re.compile(
     r"\b(?:def|class|function|func(?: \([^)]*\))?|fn|struct|enum|trait|type|interface) +(\w+)"
     r"|^(?:export |pub )?(?:const |let |var |static )?(\w+) *(?::[^=\n]+)?=(?!=)"
@@ -53,7 +57,8 @@ def unstated(instruction: str, parts: Parts) -> list[str]:
     code, used = _COMMENT.sub("", fix), _COMMENT.sub("", tests)
     defined = {name for found in _DEFINED.findall(code) for name in found if _NAME.fullmatch(name)}
     defined |= {_module(path) for path, change in parts.code.items() if not change.before}
-    names = {name for name in defined & set(_NAME.findall(used)) if not keyword.iskeyword(name)}
+    borrowed = set(_NAME.findall(used)) - {name for found in _DECLARED.findall(used) for name in found}
+    names = {name for name in defined & borrowed if not keyword.iskeyword(name)}
     messages = {
         text
         for text in (double or single for double, single in _QUOTED.findall(used))
@@ -68,8 +73,36 @@ def unstated(instruction: str, parts: Parts) -> list[str]:
     ]
     return [
         *sorted(name for name in names if not _occurs(name, known, whole=True)),
+        *sorted(
+            f"the parameter {parameter} of {function}"
+            for function, parameter in _new_parameters(parts)
+            if re.search(rf"\b{function}\([^\n]*(,|\b{parameter}\b|$)", used, re.MULTILINE)
+            and parameter not in names
+            and not _occurs(parameter, known[:1], whole=True)
+        ),
         *sorted(repr(text) for text in messages if not _occurs(text, known, whole=False)),
     ]
+
+
+def _new_parameters(parts: Parts) -> set[tuple[str, str]]:
+    """Those that the fix adds to functions which were there before it."""
+    found = set()
+    for change in parts.code.values():
+        before, after = (_parameters(file.text if file else "") for file in change)
+        found |= {
+            (function, name)
+            for function in before.keys() & after
+            for name in after[function] - before[function]
+        }
+    return found
+
+
+def _parameters(source: str) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for function, listed in _SIGNATURE.findall(source):
+        plain = re.sub(r"\[[^=]*\]|<[^=]*>", "", listed)
+        found.setdefault(function, set()).update(re.findall(r"(?:^|,)[\s*&.]*(?:mut )?([a-z_]\w*)", plain))
+    return found
 
 
 def _module(path: str) -> str:

@@ -180,9 +180,15 @@ class _Miner:
             ) from None
         if (first := self.fixes.setdefault(parts.fix_digest, commit)) != commit:
             raise Dropped("duplicate", f"It is the fix of {first[:10]}.")
+        issue = await asyncio.to_thread(self.issues.closed_by, revision) if self.issues else ""
+        commits = from_history(revision, parts)
+        if not (issue or commits or self.writer):
+            raise Dropped("no_instruction")
         draft = self.journal.draft(commit)
         document = await self.builder.build(revision, parts, draft)
-        instruction, origin = await self._instruction(revision, parts)
+        instruction, origin = await self._instruction(issue, commits, parts)
+        if not instruction:
+            raise Dropped("no_instruction")
         flags = await asyncio.to_thread(flags_of, instruction, parts)
         if flags and self.settings.drop_flagged:
             raise Dropped("flagged", " ".join(flags.values()))
@@ -192,16 +198,12 @@ class _Miner:
         name = f"{revision.landed.date.date()}-{commit[:10]}"
         return {"task": name, "flags": flags, "fix": parts.fix_digest}
 
-    async def _instruction(self, revision: Revision, parts: Parts) -> tuple[str, str]:
+    async def _instruction(self, issue: str, commits: str, parts: Parts) -> tuple[str, str]:
         """The text, and where it came from."""
-        issue = await asyncio.to_thread(self.issues.closed_by, revision) if self.issues else ""
-        commits = from_history(revision, parts)
         if self.writer:
             if written := await self.writer.write(f"{issue}\n\n{commits}".strip(), parts):
                 return clip(written, MAX_CHARACTERS), f"model {self.writer.model.name}"
-            self.progress.say(
-                f"The model wrote no instruction for {revision.landed.hash[:10]}; the history's is used."
-            )
+            self.progress.say("The model's instruction was empty or cut short, so the history's own is used.")
         return (clip(issue, MAX_CHARACTERS), "issue") if issue else (commits, "commit")
 
     def result(self, chosen: list[Revision], earlier: dict[str, Split]) -> Mining:

@@ -55,7 +55,7 @@ class Parts:
         return digest([[path, *changed_lines(change)] for path, change in self.code.items()])
 
     def near_tests(self, runnable: Collection[str]) -> list[str]:
-        """Test files that are named after the changed code, or that name a changed fixture."""
+        """Test files that are named after the changed code, or that name a changed fixture; or else neighbours."""
         stems = {_subject(path) for path in self.code}
         fixtures = [
             PurePosixPath(path).stem.encode() for path in self.tests if not path.endswith(CODE_SUFFIXES)
@@ -65,6 +65,11 @@ class Parts:
             for path in sorted(runnable)
             if _subject(path) in stems or any(name in self.after[path].content for name in fixtures)
         ]
+        # New test files alone would leave nothing that must keep passing.
+        if not any(path in self.before for path in (*near, *self.tests.keys() & runnable)):
+            folders = {PurePosixPath(path).parent for path in self.tests}
+            beside = (path for path in sorted(runnable) if PurePosixPath(path).parent in folders)
+            near = sorted(beside, key=lambda path: -len(self.after[path].content))
         return [path for path in near if path not in self.tests][:_MOST_NEAR]
 
 

@@ -77,7 +77,10 @@ def load_entry(entry: Entry, scorer: str | None) -> Suite:
 
 def _delegate(entry: Entry, name: str, scorer: str | None) -> Suite:
     reader: TaskSource = SOURCES.load(name)()
-    return reader.load(str(entry.folder.joinpath(*entry.definition.data.path[:1])), scorer)
+    paths = entry.definition.data.path
+    # Several parts lie side by side in the folder.
+    inside = () if entry.definition.parts and len(paths) > 1 else paths[:1]
+    return reader.load(str(entry.folder.joinpath(*inside)), scorer)
 
 
 def _shadowed(entry: Entry) -> list[str]:
