@@ -72,7 +72,7 @@ def _fill_debian(root: Path) -> None:
 _ROOTS = {BUSYBOX: _fill_busybox, DEBIAN: _fill_debian}
 
 
-def _cached_root(image: str) -> Path:
+def cached_root(image: str) -> Path:
     archive = cache_folder("stand-ins") / f"{image.partition(':')[2]}.tar"
     with FileLock(archive.with_suffix(".lock")):
         if not archive.exists():
@@ -92,7 +92,7 @@ def import_stand_ins(client: docker.DockerClient) -> None:
         if not client.images.list(image):
             repository, tag = image.split(":")
             changes = [f"ENV PATH={_PATH}", 'CMD ["sh"]']
-            client.api.import_image(str(_cached_root(image)), repository, tag, changes=changes)
+            client.api.import_image(str(cached_root(image)), repository, tag, changes=changes)
 
 
 def _daemon(folder: Path) -> psutil.Process | None:
@@ -189,7 +189,7 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=lambda name: Path(name).resolve())
     arguments = parser.parse_args()
     if arguments.action == "cache":
-        print(*map(_cached_root, _ROOTS), sep="\n")
+        print(*map(cached_root, _ROOTS), sep="\n")
     elif arguments.folder is None:
         parser.error(f"{arguments.action} needs the engine's folder")
     elif arguments.action == "start":

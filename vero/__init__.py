@@ -39,7 +39,7 @@ _EXPORTS = {
     "system.errors": ("VeroError",),
 }
 
-sys.meta_path.append(MovedModules())
+sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:

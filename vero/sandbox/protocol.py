@@ -68,6 +68,8 @@ class BoxSpec:
     """Paths of the host that stay out of sight even where they lie under a system folder or a mount."""
     ports: Mapping[str, int] = field(default_factory=dict)
     """Those of `doors` that stand for a port of the host's loopback, and must have its number in the sandbox."""
+    may_connect: bool = True
+    """False promises that `Container.connect` will not open the network, which spares setting one up."""
 
 
 @dataclass(frozen=True)
@@ -215,6 +217,8 @@ class Capabilities:
     """It runs `BoxSpec.image`."""
     host_programs: bool = False
     """Commands can run this machine's programs, once they are mounted."""
+    services: bool = True
+    """It runs an image that is a Compose file."""
 
 
 class Sandbox(Protocol):

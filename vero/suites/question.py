@@ -35,7 +35,7 @@ class Question:
 
     async def attempt(self, stage: TrialContext) -> Output:
         task = stage.request.task
-        async with stage.agent_box() as box:
+        async with stage.agent_box(may_connect=False) as box:
             for name, source in task.files.items():
                 await box.put(source, f"{WORKSPACE}/{name}")
             if task.messages:

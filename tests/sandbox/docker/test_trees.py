@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from tests.support import write_files
-from vero.sandbox.docker.inside import trees
+from vero.sandbox.supervised.inside import trees
 
 
 def test_archive_cannot_write_outside_its_root(tmp_path):

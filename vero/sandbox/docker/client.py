@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
@@ -15,9 +15,10 @@ import docker
 from docker.errors import APIError, DockerException
 from urllib3.exceptions import HTTPError
 
+from vero.sandbox.supervised.connection import tail
+from vero.sandbox.supervised.once import Once
 from vero.system.errors import SandboxError
 from vero.system.processes import runner_name
-from vero.system.text import host_secrets, printable, redact
 
 T = TypeVar("T")
 
@@ -57,10 +58,6 @@ def explain(action: str, error: Exception) -> SandboxError:
     return SandboxError(f"Docker could not {action}: the engine stopped answering ({error}).", "no_docker")
 
 
-def tail(output: str) -> str:
-    return printable(redact(output, host_secrets()).strip()[-1500:])
-
-
 class Client:
     """Belongs to one sandbox, and so to one event loop."""
 
@@ -68,7 +65,7 @@ class Client:
         self.api = connect()
         self.runner = runner_name()
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "docker")
-        self._shared: dict[object, asyncio.Future[Any]] = {}
+        self.once = Once()
 
     def labels(self, owner: str) -> dict[str, str]:
         return {RUNNER_LABEL: self.runner, OWNER_LABEL: owner}
@@ -85,21 +82,11 @@ class Client:
                 await work
             raise
 
-    async def once(self, key: object, make: Callable[[], Awaitable[T]]) -> T:
-        """Shares one result among all who ask for `key`. After a failure the next to ask tries again."""
-        work = self._shared.get(key)
-        if work is None or (work.done() and work.exception()):
-            work = self._shared[key] = asyncio.ensure_future(make())
-        result: T = await asyncio.shield(work)
-        return result
-
     async def call_once(self, key: object, action: str, function: Callable[..., T], *arguments: Any) -> T:
         return await self.once(key, partial(self.call, action, function, *arguments))
 
     async def close(self) -> None:
-        for work in self._shared.values():
-            work.cancel()
-        await asyncio.gather(*self._shared.values(), return_exceptions=True)
+        await self.once.cancel()
         self._threads.shutdown(wait=False)
         self.api.close()
 

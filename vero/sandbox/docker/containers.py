@@ -9,7 +9,7 @@ import re
 import shlex
 import uuid
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,46 +19,34 @@ from vero.records.settings import Limits
 from vero.sandbox.docker import sweep
 from vero.sandbox.docker.client import FAILURES, Client, run_program
 from vero.sandbox.docker.compose import MAIN, Project, compose_command, literal
-from vero.sandbox.docker.connection import visible
-from vero.sandbox.docker.images import SUPERVISOR, Details, upload
+from vero.sandbox.docker.images import Details, upload
 from vero.sandbox.protocol import BoxDamaged, BoxSpec, Command, Image
+from vero.sandbox.supervised.box import OWN_MEGABYTES, OWN_PROCESSES, ImageConfig
+from vero.sandbox.supervised.runtime import SUPERVISOR
+from vero.sandbox.supervised.transfer import visible
 from vero.system.errors import SandboxError
 from vero.system.temporary import temporary_folder
 
+_LOOPBACK = {"/etc/hosts": "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback"}
+_EXIT_SECONDS = 5
 _IDLING = re.compile(r"(\S*sh -c )?(sleep \w+|tail -f /dev/null)")
-_OWN_PROCESSES = 8
-_OWN_MEGABYTES = 24
-"""What the supervisor and its workers take, which is not the command's to pay for."""
 
 
-@dataclass(frozen=True)
-class ImageConfig:
-    """The user, folder, variables and entry point that an image gives its commands."""
-
-    digest: str
-    user: str
-    workdir: str
-    env: Mapping[str, str]
-    entrypoint: str
-    command: str
-    """What a Compose file has the container do, unless that is only to stay alive."""
-
-    @classmethod
-    def of(cls, image: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> "ImageConfig":
-        """`overrides` are the keys of a Compose service."""
-        config, given = image.get("Config") or {}, overrides or {}
-        env = dict(entry.split("=", 1) for entry in config.get("Env") or () if "=" in entry)
-        env |= {name: value for name, value in given.get("environment", {}).items() if value is not None}
-        entrypoint = config.get("Entrypoint") if given.get("entrypoint") is None else given["entrypoint"]
-        command = given.get("command") or ()
-        return cls(
-            digest=image["Id"],
-            user=given.get("user") or config.get("User") or "0",
-            workdir=given.get("working_dir") or config.get("WorkingDir") or "",
-            env=env,
-            entrypoint=shlex.join(entrypoint or ()),
-            command="" if _IDLING.fullmatch(" ".join(command)) else shlex.join(command),
-        )
+def image_config(image: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> ImageConfig:
+    """`overrides` are the keys of a Compose service."""
+    config, given = image.get("Config") or {}, overrides or {}
+    env = dict(entry.split("=", 1) for entry in config.get("Env") or () if "=" in entry)
+    env |= {name: value for name, value in given.get("environment", {}).items() if value is not None}
+    entrypoint = config.get("Entrypoint") if given.get("entrypoint") is None else given["entrypoint"]
+    command = given.get("command") or ()
+    return ImageConfig(
+        digest=image["Id"],
+        user=given.get("user") or config.get("User") or "0",
+        workdir=given.get("working_dir") or config.get("WorkingDir") or "",
+        env=env,
+        entrypoint=shlex.join(entrypoint or ()),
+        command="" if _IDLING.fullmatch(" ".join(command)) else shlex.join(command),
+    )
 
 
 @dataclass(frozen=True)
@@ -82,12 +70,12 @@ class EngineInfo:
 
     def resources(self, limits: Limits) -> dict[str, Any]:
         """Limits under the names that the SDK and Compose share, and the CPUs, which they name differently."""
-        memory = (limits.memory_mb + _OWN_MEGABYTES) << 20
+        memory = (limits.memory_mb + OWN_MEGABYTES) << 20
         cpus = {"cpus": min(limits.cpus, self.cpus)} if limits.cpus else {}
         return {
             "mem_limit": memory,
             "memswap_limit": memory,
-            "pids_limit": limits.processes + _OWN_PROCESSES,
+            "pids_limit": limits.processes + OWN_PROCESSES,
             **cpus,
         }
 
@@ -103,6 +91,7 @@ class ContainerGroup:
     """The container of each other service."""
     offline: Collection[str] = ()
     """Containers that the task's own Compose file keeps from the outside."""
+    keeps_limits: bool = True
 
     async def connect(self, network: bool) -> None:
         if network != self.connected and self.outside:
@@ -182,10 +171,13 @@ class SingleLauncher:
         self._client, self._engine, self._spec, self._volumes = client, engine, spec, volumes
         self._name = f"vero-{uuid.uuid4().hex}"
         self._labels = {**client.labels(spec.owner), BOX_LABEL: self._name}
+        self._started = False
 
     async def create(self, image: Details) -> ContainerGroup:
         api, engine = self._client.api, self._engine
         resources = engine.resources(self._spec.limits)
+        # Even for the network "none" the engine starts two programs, which is a fifth of its work on a container.
+        unplugged = not (engine.network and (self._spec.network or self._spec.may_connect))
         host = api.create_host_config(
             auto_remove=True,
             binds=[f"{volume}:{target}:ro,nocopy" for target, volume in self._volumes.items()],
@@ -208,18 +200,24 @@ class SingleLauncher:
             healthcheck={"test": ["NONE"]},
             host_config=host,
             use_config_proxy=False,
+            network_disabled=unplugged,
         )
-        return ContainerGroup(
-            self._client, created["Id"], ImageConfig.of(image), engine.network, self._spec.network
-        )
+        config = replace(image_config(image), additions=_LOOPBACK if unplugged else {})
+        return ContainerGroup(self._client, created["Id"], config, engine.network, self._spec.network)
 
     async def start(self) -> None:
         await self._client.call("start a container", self._client.api.start, self._name)
+        self._started = True
 
     async def remove(self) -> None:
         await self._client.call("remove a container", self._remove)
 
     def _remove(self) -> None:
+        if self._started:
+            # Its input has closed, so it is ending by itself. To kill it, the engine would start a program.
+            with contextlib.suppress(*FAILURES):
+                if not self._client.api.wait(self._name, _EXIT_SECONDS, "removed").get("Error"):
+                    return
         # If the engine has gone, so has the container's input, and the next sweep finds what is left.
         with contextlib.suppress(*FAILURES):
             sweep.remove_container(self._client.api, self._name)
@@ -240,7 +238,7 @@ class ComposeLauncher(SingleLauncher):
         self._model = project.rewritten(identities, self._labels, limits, main, self._volumes)
         await self._compose("up", "--no-start")
         services = await self._client.call("fill the services", self._fill, project)
-        config = ImageConfig.of(images[MAIN], literal(project.services[MAIN]))
+        config = image_config(images[MAIN], literal(project.services[MAIN]))
         offline = [services[name] for name in services if not project.leads_outside(project.services[name])]
         group = ContainerGroup(
             self._client, services.pop(MAIN), config, self._engine.network, False, services, offline

@@ -4,13 +4,10 @@ import asyncio
 import io
 import logging
 import os
-import platform
-import subprocess
-import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,16 +16,26 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from vero.records.frozen import digest, folder_digest
-from vero.sandbox.docker.client import CACHE_LABEL, Client, run_program, tail
-from vero.sandbox.docker.inside import trees
-from vero.sandbox.docker.inside.trees import walk
+from vero.sandbox.docker.client import CACHE_LABEL, Client, run_program
 from vero.sandbox.protocol import Image
+from vero.sandbox.supervised.connection import tail
+from vero.sandbox.supervised.inside import trees
+from vero.sandbox.supervised.inside.trees import walk
+from vero.sandbox.supervised.runtime import (
+    INSIDE,
+    RUNTIME_FOLDER,
+    host_python_fits,
+    host_python_name,
+    pack_host_python,
+    packed_key,
+)
 from vero.system.errors import SandboxError
 from vero.system.temporary import temporary_folder
 
 BUILT = "vero-task"
 """The repository of the images that vero builds."""
 _QUIET_SECONDS = 15
+_HEAD_START_SECONDS = 30
 
 Details = dict[str, Any]
 """What the engine says of an image."""
@@ -37,21 +44,29 @@ log = logging.getLogger(__name__)
 EMPTY_IMAGE = "vero-carrier:empty"
 """An image with no files. The API writes to a volume only through a container, which need never start."""
 POINTS_TO = "vero.volume"
-RUNTIME_FOLDER = "/.vero"
-SUPERVISOR = [f"{RUNTIME_FOLDER}/system/vero", "-I", "-S", "-B", "-X", "utf8", "-m", "vero_inside.supervisor"]
-_INSIDE = Path(__file__).with_name("inside")
-_OLDEST_GLIBC = (2, 33)
-"""The first whose loader can set a program's name, by which Python finds its environment."""
 
 
 def default_image() -> str:
     return os.environ.get("VERO_DOCKER_IMAGE") or "python:3.11-slim"
 
 
+def _opening(context: Path) -> tuple[bytes, ...]:
+    """A Dockerfile's lines as far as its first RUN, without comments."""
+    lines: list[bytes] = []
+    with suppress(OSError):
+        for line in map(bytes.strip, (context / "Dockerfile").read_bytes().splitlines()):
+            if line and not line.startswith(b"#"):
+                lines.append(line)
+            if line.upper().startswith(b"RUN "):
+                break
+    return tuple(lines)
+
+
 class Images:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._explained = False
+        self._first_builds: dict[object, asyncio.Event] = {}
 
     async def get(self, image: Image) -> Details:
         """A name beats a Dockerfile."""
@@ -80,17 +95,22 @@ class Images:
             tag = f"{BUILT}:{digest(content, [it.replace(str(context), '') for it in options])[:32]}"
             network = ["--network=host"] if os.environ.get("VERO_DOCKER_NETWORK") == "host" else []
             arguments = ["build", "--force-rm", *network, *options, "--tag", tag, str(context.resolve())]
-            build = partial(self._make, tag, arguments, f"Building the image in {context}", seconds)
+            build = partial(
+                self._make, tag, arguments, f"Building the image in {context}", seconds, _opening(context)
+            )
             return await self._client.once(("image", tag), build)
 
         return await self._client.once(("context", context, *options), make)
 
-    async def _make(self, name: str, arguments: list[str], title: str, seconds: float) -> Details:
+    async def _make(
+        self, name: str, arguments: list[str], title: str, seconds: float, opening: object = None
+    ) -> Details:
         if found := await self._inspect(name):
             return found
         notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._explain_wait)
         try:
-            await run_program(["docker", *arguments], title, "bad_image", seconds)
+            async with self._after_the_first(opening or name):
+                await run_program(["docker", *arguments], title, "bad_image", seconds)
         finally:
             notice.cancel()
         if found := await self._inspect(name):
@@ -98,6 +118,18 @@ class Images:
         raise SandboxError(
             f"{title} left no image in the engine. Run `docker buildx use default`.", "bad_image"
         )
+
+    @asynccontextmanager
+    async def _after_the_first(self, opening: object) -> AsyncIterator[None]:
+        """Builds that start together each run the steps that they share. Later ones find those cached."""
+        own = asyncio.Event()
+        if (first := self._first_builds.setdefault(opening, own)) is not own:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(first.wait(), _HEAD_START_SECONDS)
+        try:
+            yield
+        finally:
+            own.set()
 
     def _explain_wait(self) -> None:
         # It names no task, since the task may be held out.
@@ -177,40 +209,30 @@ class PythonVolume:
     from_host: bool
 
 
-def host_python_fits(architecture: str) -> bool:
-    library, version = platform.libc_ver() if sys.platform == "linux" else ("", "")
-    recent = library == "glibc" and tuple(map(int, version.split(".")[:2])) >= _OLDEST_GLIBC
-    return recent and platform.machine() == architecture
-
-
 async def pack_runtime(client: Client, images: Images, architecture: str) -> PythonVolume:
     """vero's own Python where it can run in the engine's containers, or else the default image's."""
     if from_host := host_python_fits(architecture):
-        name = digest(sys.version, os.path.realpath(sys.executable), platform.libc_ver(), architecture)
+        name = host_python_name(architecture)
         fill = partial(_fill_from_host, client)
     else:
         name = (await images.get(Image()))["Id"]
         fill = partial(_fill_from_image, client, name)
-    key = digest(name, [path.read_text() for path in sorted(_INSIDE.glob("*.py"))])
-    volume = await client.call("store a Python", cached_volume, client, key, fill)
+    volume = await client.call("store a Python", cached_volume, client, packed_key(name), fill)
     return PythonVolume(volume, name, from_host)
 
 
 def _fill_from_host(client: Client, volume: str) -> None:
     with temporary_folder() as name:
         folder = Path(name)
-        command = [os.path.realpath(sys.executable), "-I", str(_INSIDE / "pack.py"), name, RUNTIME_FOLDER]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise SandboxError(f"Could not copy {sys.executable} for use in containers:\n{tail(done.stderr)}")
+        pack_host_python(folder)
         fill_from(client, folder, [name for name, _ in walk(folder)], volume)
 
 
 def _fill_from_image(client: Client, image: str, volume: str) -> None:
     command = ["python3", "-I", "/vero-inside/pack.py", RUNTIME_FOLDER, RUNTIME_FOLDER]
     with volume_writer(client, volume, RUNTIME_FOLDER, image, command) as container:
-        names = ["", *(path.name for path in _INSIDE.glob("*.py"))]
-        upload(client, container, _INSIDE, names, "/vero-inside")
+        names = ["", *(path.name for path in INSIDE.glob("*.py"))]
+        upload(client, container, INSIDE, names, "/vero-inside")
         client.api.start(container)
         if client.api.wait(container)["StatusCode"]:
             raise SandboxError(

@@ -8,16 +8,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-import uv
-
 from vero.records.frozen import digest
-from vero.sandbox.docker.box import DockerBox
+from vero.sandbox.docker import sweep
 from vero.sandbox.docker.client import Client
 from vero.sandbox.docker.compose import Project, build_options, literal
-from vero.sandbox.docker.connection import MEGABYTE, visible
+from vero.sandbox.docker.connection import SupervisorConnection
 from vero.sandbox.docker.containers import ComposeLauncher, EngineInfo, SingleLauncher
 from vero.sandbox.docker.images import (
-    RUNTIME_FOLDER,
     Details,
     Images,
     PythonVolume,
@@ -25,10 +22,11 @@ from vero.sandbox.docker.images import (
     fill_from,
     pack_runtime,
 )
-from vero.sandbox.docker.sweep import Reaper, remove_orphans
 from vero.sandbox.protocol import BoxSpec, Capabilities, Image, Mount, Runtime
-
-_WORTH_A_VOLUME = 2 * MEGABYTE
+from vero.sandbox.supervised.box import SupervisedBox
+from vero.sandbox.supervised.reaper import Reaper
+from vero.sandbox.supervised.runtime import RUNTIME_FOLDER, packed_runtime
+from vero.sandbox.supervised.transfer import large_folder
 
 log = logging.getLogger(__name__)
 
@@ -46,22 +44,18 @@ class _Session:
 
     async def runtime(self) -> PythonVolume:
         async def begin() -> PythonVolume:
-            self.reaper = self.reaper or Reaper(self.client.runner)
-            await self.client.call("remove what an earlier run left", remove_orphans, self.client.api)
+            self.reaper = self.reaper or Reaper(sweep.__name__, self.client.runner)
+            await self.client.call("remove what an earlier run left", sweep.remove_orphans, self.client.api)
             return await pack_runtime(self.client, self.images, (await self.engine_info()).architecture)
 
         return await self.client.once("runtime", begin)
 
     async def volume(self, mount: Mount, hidden: tuple[Path, ...]) -> str | None:
         """The volume of a large read-only folder. Anything else is quicker to copy in."""
-        source = mount.source.resolve()
-        if mount.mode != "read" or not source.is_dir():
+        if mount.mode != "read" or not (found := await asyncio.to_thread(large_folder, mount, hidden)):
             return None
-        entries = await asyncio.to_thread(visible, source, hidden)
-        if sum(size for size, *_ in entries.values()) < _WORTH_A_VOLUME:
-            return None
-        key = digest(socket.gethostname(), str(source), entries)
-        fill = partial(fill_from, self.client, source, list(entries))
+        (key, names), source = found, mount.source.resolve()
+        fill = partial(fill_from, self.client, source, names)
         return await self.client.call_once(key, f"store {source}", cached_volume, self.client, key, fill)
 
     async def project(self, image: Image) -> tuple[Project, dict[str, Details]]:
@@ -102,16 +96,10 @@ class Docker:
 
     async def runtime(self) -> Runtime:
         packed = await (await self._connected()).runtime()
-        return Runtime(
-            name=f"{self.name} {packed.name}",
-            python=f"{RUNTIME_FOLDER}/bin/python3",
-            uv=f"{RUNTIME_FOLDER}/installer/uv",
-            setup_mounts=(Mount(Path(uv.find_uv_bin()), "/opt/vero/uv"),) if packed.from_host else (),
-            bare=f"{RUNTIME_FOLDER}/bin",
-        )
+        return packed_runtime(f"{self.name} {packed.name}", packed.from_host)
 
     @asynccontextmanager
-    async def open(self, spec: BoxSpec) -> AsyncIterator[DockerBox]:
+    async def open(self, spec: BoxSpec) -> AsyncIterator[SupervisedBox]:
         session, image = await self._connected(), spec.image or Image()
         volumes = {RUNTIME_FOLDER: (await session.runtime()).volume}
         for mount in spec.mounts:
@@ -126,8 +114,8 @@ class Docker:
                 group = await launch.create_all(*await session.project(image))
             else:
                 group = await launch.create(await session.images.get(image))
-            box = DockerBox(session.client, spec, group)
-            async with box.supervisor.attached():
+            box = SupervisedBox(spec, SupervisorConnection(session.client, group.main), group)
+            async with box.attached():
                 await _start(launch, box, [mount for mount in spec.mounts if mount.target not in volumes])
                 yield box
         finally:
@@ -146,7 +134,7 @@ class Docker:
             return self._session
 
 
-async def _start(launch: SingleLauncher, box: DockerBox, mounts: list[Mount]) -> None:
+async def _start(launch: SingleLauncher, box: SupervisedBox, mounts: list[Mount]) -> None:
     # Compose may wait for a health check that passes only once the sandbox has run its entry point.
     preparing = asyncio.create_task(box.prepare(mounts))
     try:

@@ -3,7 +3,6 @@
 Run as a program with a runner's name, it removes all that the runner left.
 """
 
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -80,23 +79,6 @@ def remove_caches(api: APIClient) -> Counter[str]:
             api.remove_image(tag)
             removed["images"] += 1
     return removed
-
-
-class Reaper:
-    """A shell that waits on a pipe from this process, and sweeps if the process dies without dismissing it."""
-
-    def __init__(self, runner: str) -> None:
-        self._shell = subprocess.Popen(
-            ["sh", "-c", 'read -r _ || exec "$@"', "sh", sys.executable, "-P", "-m", __name__, runner],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd="/",
-            start_new_session=True,
-        )
-
-    def dismiss(self) -> None:
-        self._shell.communicate(b"\n")
 
 
 if __name__ == "__main__":

@@ -122,8 +122,14 @@ async def open_container(
     with _initial_folders(config.workdir) as mounts:
         image = image_of(layout, spec, user)
         doors = {PROXY: egress.door} if egress.wanted or layout.allowed_hosts else {}
+        phases = [phase.network for step in layout.steps for phase in (step.agent, step.verifier)]
         async with opener(
-            image=image, limits=limits, mounts=mounts, doors=doors, network=is_public(config)
+            image=image,
+            limits=limits,
+            mounts=mounts,
+            doors=doors,
+            network=is_public(config),
+            may_connect=any(map(is_public, phases)),
         ) as box:
             if not isinstance(box, Container):
                 raise SandboxError("This sandbox cannot run Harbor tasks. Use --sandbox docker.")

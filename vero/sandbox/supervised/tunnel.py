@@ -1,33 +1,21 @@
-"""Carries many two-way channels over one stream. Both vero and the container run this end of it."""
+"""vero's end of the stream to a supervisor, as many two-way channels."""
 
 import asyncio
 import itertools
 import json
 import socket
-import struct
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-CHUNK = 65536
-_WINDOW = 16
-"""Chunks that may be unread on a channel, so that a slow reader holds up no other channel."""
-
-_HEAD = struct.Struct("!BII")
-_OPEN, _DATA, _READ, _END, _CLOSE = range(5)
-
-Request = dict[str, Any]
-
-REPLY = struct.Struct("!BI")
-"""Heads each part of a worker's reply with its kind and its length. The result, in JSON, comes last."""
-OUTPUT, ERRORS, RESULT = range(3)
+from vero.sandbox.supervised.inside.frames import CHUNK, CLOSE, DATA, END, HEAD, OPEN, READ, WINDOW, Request
 
 
 class Channel:
     def __init__(self, tunnel: "Tunnel", number: int) -> None:
         self._tunnel, self._number = tunnel, number
         self.inbox: asyncio.Queue[bytes] = asyncio.Queue()
-        self.window = asyncio.Semaphore(_WINDOW)
+        self.window = asyncio.Semaphore(WINDOW)
         self.closed = False
 
     async def send(self, data: bytes) -> None:
@@ -35,23 +23,23 @@ class Channel:
         for start in range(0, len(data), CHUNK):
             if not self.closed:
                 await self.window.acquire()
-                self._tunnel.write(_DATA, self._number, data[start : start + CHUNK])
+                self._tunnel.write(DATA, self._number, data[start : start + CHUNK])
 
     async def receive(self) -> bytes:
         """The next chunk, or nothing once the other side has ended."""
         data = await self.inbox.get()
         if data:
-            self._tunnel.write(_READ, self._number)
+            self._tunnel.write(READ, self._number)
         else:
             self.inbox.put_nowait(b"")
         return data
 
     def end(self) -> None:
         """Nothing more will be sent."""
-        self._tunnel.write(_END, self._number)
+        self._tunnel.write(END, self._number)
 
     def close(self) -> None:
-        self._tunnel.write(_CLOSE, self._number)
+        self._tunnel.write(CLOSE, self._number)
         self._tunnel.forget(self._number)
 
     async def send_from(self, connection: socket.socket) -> None:
@@ -81,28 +69,27 @@ class Channel:
 
 
 class Tunnel:
-    """`first` is 0 at one end and 1 at the other. `accept` serves each channel that the other end opens."""
+    """`accept` serves each channel that the other end opens."""
 
     def __init__(
         self,
         writer: asyncio.WriteTransport,
-        first: int,
         accept: Callable[[Request, Channel], Coroutine[Any, Any, None]],
     ) -> None:
         self._writer, self._accept = writer, accept
-        self._numbers = itertools.count(first, 2)
+        self._numbers = itertools.count(0, 2)
         self._channels: dict[int, Channel] = {}
         self._serving: set[asyncio.Task[None]] = set()
         self.ended = False
 
     def write(self, kind: int, number: int, data: bytes = b"") -> None:
         if number in self._channels and not self._writer.is_closing():
-            self._writer.write(_HEAD.pack(kind, number, len(data)) + data)
+            self._writer.write(HEAD.pack(kind, number, len(data)) + data)
 
     def open(self, request: Request) -> Channel:
         number = next(self._numbers)
         channel = self._channels[number] = Channel(self, number)
-        self.write(_OPEN, number, json.dumps(request).encode())
+        self.write(OPEN, number, json.dumps(request).encode())
         if self.ended:
             self.forget(number)
         return channel
@@ -118,7 +105,7 @@ class Tunnel:
         try:
             with suppress(asyncio.IncompleteReadError, OSError):
                 while True:
-                    kind, number, size = _HEAD.unpack(await reader.readexactly(_HEAD.size))
+                    kind, number, size = HEAD.unpack(await reader.readexactly(HEAD.size))
                     self._deliver(kind, number, await reader.readexactly(size))
         finally:
             self.ended = True
@@ -128,16 +115,16 @@ class Tunnel:
                 task.cancel()
 
     def _deliver(self, kind: int, number: int, data: bytes) -> None:
-        if kind == _OPEN:
+        if kind == OPEN:
             opened = self._channels[number] = Channel(self, number)
             task = asyncio.create_task(self._accept(json.loads(data), opened))
             self._serving.add(task)
             task.add_done_callback(self._serving.discard)
             task.add_done_callback(lambda _: opened.close())
-        elif kind == _CLOSE:
+        elif kind == CLOSE:
             self.forget(number)
         elif channel := self._channels.get(number):
-            if kind == _READ:
+            if kind == READ:
                 channel.window.release()
             else:
                 channel.inbox.put_nowait(data)

@@ -1,4 +1,4 @@
-"""The requests that a container serves, each in a worker process of its own: run a command, read or write files."""
+"""The requests that a supervisor serves, each in a worker process of its own: run a command, read or write files."""
 
 import ctypes
 import io
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from . import trees
-from .tunnel import CHUNK, ERRORS, OUTPUT, REPLY, RESULT, Request
+from .frames import CHUNK, ERRORS, OUTPUT, REPLY, RESULT, Request
 
 SET_DUMPABLE, SET_NAME, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVILEGES = 4, 15, 36, 38
 
@@ -81,7 +81,7 @@ def find_user(spelling: str) -> User:
 
 _POLL_SECONDS = 0.2
 _COUNTERS = {
-    "memory": (("memory.events", "memory/memory.oom_control"), r"^oom_kill (\d+)"),
+    "memory": (("memory.events", "user/memory.events", "memory/memory.oom_control"), r"^oom_kill (\d+)"),
     "processes": (("pids.events", "pids/pids.events"), r"^max (\d+)"),
 }
 
@@ -98,6 +98,25 @@ def _limits_met() -> dict[str, list[str]]:
 
 def _met_since(before: dict[str, list[str]]) -> list[str]:
     return [limit for limit, count in _limits_met().items() if count != before.get(limit)]
+
+
+def _exceeded(limits: Request) -> list[str]:
+    """Measures every process of the sandbox, for where no control group holds them to their limits."""
+    threads, resident = 0, {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
+            threads += int(fields[17])
+            resident[process] = int(fields[21]) * resource.getpagesize()
+    if threads > limits["processes"]:
+        return ["processes"]
+    if sum(resident.values()) > limits["memory_bytes"]:
+        # Counting shared pages once is slower.
+        for process in resident:
+            with suppress(OSError, IndexError):
+                share = (process / "smaps_rollup").read_bytes().partition(b"\nPss:")[2].split()[0]
+                resident[process] = int(share) << 10
+    return ["memory"] if sum(resident.values()) > limits["memory_bytes"] else []
 
 
 def _start(request: Request) -> "subprocess.Popen[bytes]":
@@ -191,16 +210,18 @@ def run(request: Request, caller: Caller) -> Request:
     except (OSError, ValueError) as error:
         caller.write(f"{error}\n".encode(), ERRORS)
         return {"exit_code": 127, "stopped": None}
-    pipes, next_look = _Pipes(process, stdin, caller), 0.0
+    pipes, next_look = _Pipes(process, stdin, caller), time.monotonic() + _POLL_SECONDS
+    measured: list[str] = []
     while (code := _reap().get(process.pid)) is None:
         # The kernel may enforce a limit on any of the command's processes, and leave the rest running.
         if time.monotonic() >= next_look:
-            if _met_since(before):
+            measured = _exceeded(request["limits"]) if request["limits"] else []
+            if measured or _met_since(before):
                 break
             next_look = time.monotonic() + _POLL_SECONDS
         pipes.move(_POLL_SECONDS)
     pipes.drain()
-    met = _met_since(before)
+    met = measured or _met_since(before)
     result = {"exit_code": code, "stopped": met[-1] if met and code != 0 else None}
     if request["lasting"] and code is not None:
         caller.finish(result)
@@ -220,15 +241,13 @@ def _keep(pipes: _Pipes) -> None:
 
 def prepare(request: Request, caller: Caller) -> Request:
     """Gives the sandbox's user a name if it has none, and the folders that every sandbox has."""
-    for name, line in request["accounts"].items():
+    for name, line in request["lines"].items():
         with suppress(OSError), Path(name).open("a") as file:
             file.write(f"{line}\n")
     user = find_user(request["user"])
     for folder in map(Path, request["folders"]):
-        existed = folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
-        if not existed or request["accounts"]:
-            os.chown(folder, user.uid, user.gid)
+        os.chown(folder, user.uid, user.gid)
     if not Path("/tmp").exists():
         Path("/tmp").mkdir()
         Path("/tmp").chmod(0o1777)
@@ -333,4 +352,12 @@ def scan(request: Request, caller: Caller) -> Request:
     return {"marks": {name: [it.st_mode, it.st_size, it.st_ino, it.st_ctime_ns] for name, it in entries}}
 
 
-OPERATIONS = {it.__name__: it for it in (run, prepare, remove, empty, put, read, get, scan)}
+def measure(request: Request, caller: Caller) -> Request:
+    """The bytes in use on the file systems that commands write to, and those free on the root's."""
+    disks = {Path(it).stat().st_dev: os.statvfs(it) for it in ("/", "/tmp", "/dev/shm") if Path(it).is_dir()}
+    root = os.statvfs("/")
+    used = sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks.values())
+    return {"used": used, "free": root.f_bavail * root.f_frsize}
+
+
+OPERATIONS = {it.__name__: it for it in (run, prepare, remove, empty, put, read, get, scan, measure)}

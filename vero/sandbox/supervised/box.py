@@ -1,4 +1,4 @@
-"""A running container as a sandbox."""
+"""A running container or virtual machine as a sandbox."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,15 @@ import io
 import socket
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from vero.records.trial import Stop
-from vero.sandbox.docker.client import Client
-from vero.sandbox.docker.connection import MEGABYTE, Share, SupervisorConnection, Transfer, exchange, visible
-from vero.sandbox.docker.containers import ContainerGroup
-from vero.sandbox.docker.inside import trees
-from vero.sandbox.docker.inside.tunnel import ERRORS, OUTPUT, Request
 from vero.sandbox.limits import CappedOutput, Deadline
 from vero.sandbox.protocol import (
+    AGENT,
     HOME,
     WORKSPACE,
     BoxDamaged,
@@ -27,7 +25,14 @@ from vero.sandbox.protocol import (
     Mount,
     Outcome,
 )
+from vero.sandbox.supervised.connection import Connection, exchange
+from vero.sandbox.supervised.inside import trees
+from vero.sandbox.supervised.inside.frames import ERRORS, OUTPUT, Request
+from vero.sandbox.supervised.transfer import MEGABYTE, Share, Transfer, visible
 
+OWN_PROCESSES = 8
+OWN_MEGABYTES = 24
+"""What the supervisor and its workers take, which is not the command's to pay for."""
 UNPRIVILEGED = "65532:65532"
 _ACCOUNTS = {"/etc/passwd": f"vero:x:{UNPRIVILEGED}::{HOME}:/bin/sh", "/etc/group": "vero:x:65532:"}
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -46,26 +51,64 @@ rm -f $mark
 """
 
 
-class DockerBox:
-    def __init__(self, client: Client, spec: BoxSpec, group: ContainerGroup) -> None:
-        self._client, self._spec, self._group = client, spec, group
+@dataclass(frozen=True)
+class ImageConfig:
+    """The user, folder, variables and entry point that an image gives its commands."""
+
+    digest: str
+    user: str
+    workdir: str
+    env: Mapping[str, str]
+    entrypoint: str
+    command: str
+    """What a Compose file has the container do, unless that is only to stay alive."""
+    additions: Mapping[str, str] = field(default_factory=dict)
+    """Lines that files of the image lack, by path."""
+
+
+class Machine(Protocol):
+    """What a supervisor cannot do from inside. The methods are those of `Container`, but for `written_bytes`."""
+
+    config: ImageConfig
+    keeps_limits: bool
+    """Whether its kernel enforces the limits on memory and processes. If not, the supervisor measures them."""
+
+    async def written_bytes(self) -> int: ...
+
+    async def connect(self, network: bool) -> None: ...
+
+    async def run_in(self, service: str, command: Command) -> None: ...
+
+    async def pack(self, service: str, inside: str, limit: int) -> bytes | None: ...
+
+
+class SupervisedBox:
+    def __init__(self, spec: BoxSpec, supervisor: Connection, machine: Machine) -> None:
+        self._spec, self._supervisor, self._machine = spec, supervisor, machine
         self._image = spec.image or Image()
         self._user = self._user_name(self._image.user)
         self._ports: Mapping[str, int] = {}
         self._shares: list[Share] = []
-        handlers = {name: partial(self._sync_and_serve, handler) for name, handler in spec.doors.items()}
-        self.supervisor = SupervisorConnection(client, group.main, handlers)
-        self._files = Transfer(self.supervisor, self._user, spec.limits.disk_mb * MEGABYTE)
-        self.workdir = group.config.workdir or "/"
+        self._files = Transfer(self._supervisor, self._user, spec.limits.disk_mb * MEGABYTE)
+        self.workdir = machine.config.workdir or "/"
+
+    def attached(self) -> contextlib.AbstractAsyncContextManager[None]:
+        doors = self._spec.doors
+        return self._supervisor.attached({name: partial(self._sync_and_serve, doors[name]) for name in doors})
 
     async def prepare(self, mounts: Sequence[Mount]) -> None:
         """Readies a container that has just started. `mounts` are those that no volume holds."""
+        config = self._machine.config
         accounts, folders = (_ACCOUNTS, [WORKSPACE, HOME]) if self._image.user is None else ({}, [])
+        # A volume's mount point was made as root's, with the folders above it.
+        held = [Path(it.target) for it in self._spec.mounts if it not in mounts]
+        folders += [str(up) for path in held for up in path.parents if up.is_relative_to(AGENT)]
+        request = {"do": "prepare", "lines": {**accounts, **config.additions}, "folders": folders}
         try:
-            await self._files.call({"do": "prepare", "accounts": accounts, "folders": folders})
+            await self._files.call(request)
         except BoxDamaged:
-            if self.supervisor.ended:
-                raise self.supervisor.failure_to_start() from None
+            if self._supervisor.ended:
+                raise self._supervisor.failure_to_start() from None
             raise
         if self._spec.doors:
             names = {
@@ -75,7 +118,6 @@ class DockerBox:
             self._ports = (await self._files.call({"do": "listen", "names": names}))["ports"]
         for mount in sorted(mounts, key=lambda mount: len(mount.target)):
             await self._mount(mount)
-        config = self._group.config
         if self._image.entrypoint and (config.entrypoint or config.command):
             script = (_SERVICE if config.command else _ENTRYPOINT).format(config)
             await self.run(Command(script, _WAIT_SECONDS, cwd=self.workdir, user="", lasting=True))
@@ -123,7 +165,7 @@ class DockerBox:
         self, inside: str, exclude: Sequence[str], limit: int, service: str | None
     ) -> bytes | None:
         if service:
-            return await self._group.pack(service, inside, limit)
+            return await self._machine.pack(service, inside, limit)
         packed = io.BytesIO()
         result = await self._files.fetch(inside, packed, exclude=exclude, limit=limit)
         if not result["whole"]:
@@ -134,10 +176,10 @@ class DockerBox:
         await self._files.write(io.BytesIO(packed), inside, replace=True, confine=True, exclude=exclude)
 
     async def run_in(self, service: str, command: Command) -> None:
-        await self._group.run_in(service, command)
+        await self._machine.run_in(service, command)
 
     async def connect(self, network: bool) -> None:
-        await self._group.connect(network)
+        await self._machine.connect(network)
 
     async def _mount(self, mount: Mount) -> None:
         if mount.mode == "share":
@@ -149,16 +191,20 @@ class DockerBox:
         await self._files.send(mount.source, mount.target, names, **read_only)
 
     def _user_name(self, user: str | None) -> str:
-        return UNPRIVILEGED if user is None else user or self._group.config.user
+        return UNPRIVILEGED if user is None else user or self._machine.config.user
 
     def _request(self, command: Command) -> Request:
         user = self._user if command.user is None else self._user_name(command.user)
         bare = {"PATH": _PATH}
         if self._image.user is None:
             bare |= {"HOME": HOME, "TMPDIR": "/tmp", "LANG": "C.UTF-8"}
-        env = {**bare, **self._group.config.env, **self._image.env, **command.env}
+        env = {**bare, **self._machine.config.env, **self._image.env, **command.env}
         if command.path:
             env |= {"VERO_TASK_PATH": env["PATH"], "PATH": ":".join([*command.path, env["PATH"]])}
+        limits = {
+            "memory_bytes": (self._spec.limits.memory_mb + OWN_MEGABYTES) * MEGABYTE,
+            "processes": self._spec.limits.processes + OWN_PROCESSES,
+        }
         return {
             "do": "run",
             "script": command.script,
@@ -169,11 +215,12 @@ class DockerBox:
             "stdin_bytes": len(command.stdin),
             "file_bytes": self._files.max_bytes + 1,
             "lasting": command.lasting,
+            "limits": None if self._machine.keeps_limits else limits,
         }
 
     async def _execute(self, command: Command) -> Outcome:
         streams = {kind: CappedOutput(self._spec.limits.output_bytes) for kind in (OUTPUT, ERRORS)}
-        channel, deadline = self.supervisor.open(self._request(command)), Deadline(command)
+        channel, deadline = self._supervisor.open(self._request(command)), Deadline(command)
         stops: list[Stop] = []
 
         def stop(reason: Stop) -> None:
@@ -188,7 +235,7 @@ class DockerBox:
         async def watch_disk() -> None:
             cost = 0.0
             while not stops:
-                # The engine measures by walking the files, so the more there are, the less often it is asked.
+                # Docker measures by walking the files, so the more there are, the less often it is asked.
                 await asyncio.sleep(_DISK_POLL_SECONDS + _DISK_POLL_SPACING * cost)
                 asked = deadline.seconds
                 if await self._over_disk():
@@ -209,14 +256,14 @@ class DockerBox:
         code, stopped = (None, stops[0]) if stops else await self._ending(await reply)
         if stopped == "disk":
             # What the command left is still to be graded, by commands that get a disk allowance of their own.
-            self._files.max_bytes += await self._group.written_bytes()
+            self._files.max_bytes += await self._machine.written_bytes()
         stdout, stderr = (stream.data for stream in streams.values())
-        return Outcome(code, stdout, stderr, seconds, stopped, image=self._group.config.digest)
+        return Outcome(code, stdout, stderr, seconds, stopped, image=self._machine.config.digest)
 
     async def _ending(self, result: Request | None) -> tuple[int | None, Stop | None]:
         """A worker or a container lost from inside is the command's doing, so it is not retried."""
         if result is None:
-            starved = self.supervisor.ended and "oom" in await self.supervisor.exit_events()
+            starved = self._supervisor.ended and await self._supervisor.ran_out_of_memory()
             return (None, "memory") if starved else (_KILLED, None)
         if "error" in result:
             raise BoxDamaged(f"A command could not start in the container: {result['error']}.")
@@ -227,7 +274,7 @@ class DockerBox:
         return result["exit_code"], None
 
     async def _over_disk(self) -> bool:
-        return await self._group.written_bytes() > self._files.max_bytes
+        return await self._machine.written_bytes() > self._files.max_bytes
 
     async def _copy_back(self) -> None:
         for share in self._shares:
@@ -254,3 +301,7 @@ class DockerBox:
             near.setblocking(False)
             far.setblocking(False)
             await asyncio.gather(handler(far), relay(connection, near), relay(near, connection))
+
+
+# Its released name.
+DockerBox = SupervisedBox
