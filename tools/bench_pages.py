@@ -26,7 +26,8 @@ TASKS = 200
 VERO = (sys.executable, "-m", "vero")
 PAGES = (
     *("/experiments", "/experiments/e3", "/experiments/e3/trial?task=t1", "/campaigns", "/campaigns/c1"),
-    *("/compare?a=e3&b=e4&task=t1", "/leaderboard"),
+    *("/compare?a=e3&b=e4&task=t1", "/leaderboard", "/compare/choose?a=e3", "/experiments/e3/report.csv"),
+    *("/experiments/e3?q=17", "/experiments/e3?outcome=failed&category=b"),
 )
 
 
@@ -35,8 +36,10 @@ def fill(root: Path, trials: int) -> dict[str, str]:
     (root / "agent").mkdir(parents=True)
     (root / "agent" / "agent.toml").write_text('command = "cat"')
     splits = ["train", "validation", *["test"] * TASKS]
-    rows = "".join(f"t{(n - 2) % len(splits)},{split},{n},{n + n % 2}\n" for n, split in enumerate(splits))
-    (root / "tasks.csv").write_text(f"id,split,input,target\n{rows}")
+    rows = "".join(
+        f"t{(n - 2) % len(splits)},{split},{n},{n + n % 2},{'abc'[n % 3]}\n" for n, split in enumerate(splits)
+    )
+    (root / "tasks.csv").write_text(f"id,split,input,target,topic\n{rows}")
     for words in ("campaign start --agent agent --suite tasks.csv --budget 1", "campaign finish c1"):
         subprocess.run([*VERO, *words.split()], cwd=root, env=env, check=True, capture_output=True)
     with Store(Home(root)) as store, store.transaction():
@@ -78,14 +81,14 @@ def race(label: str, actions: list[partial[None]], rounds: int) -> None:
             action()
             taken.append(time.perf_counter() - start)
     small, large = (median(taken) for taken in times)
-    print(f"{label:32} {1000 * small:7.1f} ms {1000 * large:7.1f} ms {large / small:6.2f}x")
+    print(f"{label:42} {1000 * small:7.1f} ms {1000 * large:7.1f} ms {large / small:6.2f}x")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         homes = [fill(Path(folder) / str(size), size) for size in SIZES]
         urls = [serve(env, stack) for env in homes]
-        print(f"{'trials stored':32} {SIZES[0]:10,} {SIZES[1]:10,}  ratio")
+        print(f"{'trials stored':42} {SIZES[0]:10,} {SIZES[1]:10,}  ratio")
         for path in PAGES:
             race(path, [partial(fetch, url + path) for url in urls], rounds=15)
         race("vero compare", [partial(compare, env) for env in homes], rounds=3)

@@ -83,7 +83,7 @@ def with_caveats(facts: dict[str, JsonValue], suite: Suite) -> dict[str, JsonVal
 def scorer_name(experiment: Any) -> str:
     """From its `facts` and `settings`. Earlier releases recorded only a scorer that `--scorer` named."""
     settings = experiment.settings
-    kind = experiment.facts.get(_SCORER) or settings.scorer or "the suite's own"
+    kind = experiment.facts.get(_SCORER) or settings.scorer or "default"
     judged = f", judged by {settings.judge_model}" if settings.judge_model else ""
     return f"{kind}{', without judges' if settings.no_judges else judged}"
 
