@@ -12,6 +12,7 @@ from vero.records.agent import ORACLE, STORED, Snapshot
 from vero.records.frozen import Frozen
 from vero.records.goal import Goal
 from vero.records.settings import RunSettings
+from vero.records.team import TEAM
 from vero.store.store import Store
 from vero.store.tables import CAP_REACHED, MUST_PASS, SUITE_CAVEATS, Campaign, Experiment
 from vero.suites.registry import load_suite
@@ -35,17 +36,18 @@ def run_command(experiment: Experiment, **changes: Any) -> str:
     if not (experiment.parent_id or experiment.campaign_id):
         words += [f"--task={name}" for name in experiment.task_ids or ()]
     settings = experiment.settings.model_copy(update={"repeat": experiment.attempts, **changes})
-    return shlex.join([*words, *_flags(settings)])
+    return shlex.join([*words, *setting_flags(settings)])
 
 
 def campaign_command(campaign: Campaign) -> str:
     rules, optimizer = campaign.rules, campaign.optimizer
     words = ["optimize", *_optimizer_flags(optimizer)] if optimizer else ["campaign", "start"]
-    words += ["--agent", _agent(campaign.baseline), "--suite", campaign.suite_source]
+    words += ["--from", rules.continues] if rules.continues else ["--agent", _agent(campaign.baseline)]
+    words += ["--suite", campaign.suite_source]
     words += ["--budget", str(rules.budget)]
     for limit in rules.limits:
         words += ["--cap", f"{'.'.join(filter(None, (limit.split, limit.resource)))}={limit.amount:.12g}"]
-    words += _flags(rules, {*Goal.model_fields, "until_decided", "max_attempts"})
+    words += setting_flags(rules, {*Goal.model_fields, "until_decided", "max_attempts", "parallel"})
     switches = {
         "--holdout=winner": rules.holdout == "winner",
         "--hide-budget": rules.hide_budget,
@@ -53,16 +55,27 @@ def campaign_command(campaign: Campaign) -> str:
         "--no-reuse": not rules.reuse,
     }
     return shlex.join(
-        ["vero", *words, *(flag for flag, on in switches.items() if on), *_flags(campaign.settings)]
+        ["vero", *words, *(flag for flag, on in switches.items() if on), *setting_flags(campaign.settings)]
     )
 
 
 def check_command(base: Experiment, change: Experiment, settings: RunSettings, rules: Frozen) -> str:
     words = ["vero", "check", "--agent", str(change.snapshot.folder), "--suite", change.suite_source]
-    return shlex.join([*words, "--base", str(base.source_commit), *_flags(rules), *_flags(settings)])
+    return shlex.join(
+        [*words, "--base", str(base.source_commit), *setting_flags(rules), *setting_flags(settings)]
+    )
 
 
 def _optimizer_flags(optimizer: dict[str, Any]) -> list[str]:
+    if optimizer.get("driver") == TEAM:
+        words = []
+        for each in optimizer["options"]["members"]:
+            own = {
+                f"{each['name']}.{key}": value
+                for key, value in (each["options"] | {"model": each["model"]}).items()
+            }
+            words += _optimizer_flags(each | {"model": None, "options": own})
+        return words
     words = ["--optimizer", optimizer.get("source") or optimizer["name"]]
     if optimizer.get("model"):
         words += ["--optimizer-model", optimizer["model"]]
@@ -121,7 +134,7 @@ def _agent(snapshot: Snapshot) -> str:
     return f"{STORED}{snapshot.commit}"
 
 
-def _flags(settings: Frozen, names: set[str] | None = None) -> list[str]:
+def setting_flags(settings: Frozen, names: set[str] | None = None) -> list[str]:
     """Each setting has a flag of the same name."""
     words = []
     for name, value in settings.model_dump(include=names, exclude_defaults=True).items():

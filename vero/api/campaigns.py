@@ -1,7 +1,8 @@
 """Campaigns, from their start to applying the winner, and what an optimizer of the user's own needs."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
+from vero.analysis.provenance import setting_flags
 from vero.analysis.summary import Summary
 from vero.api.common import (
     Ref,
@@ -27,7 +29,9 @@ from vero.api.results import summary
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.estimate import Estimate, estimate_campaign, estimate_run
 from vero.campaign.finish import abandon_campaign, finish_campaign
+from vero.campaign.inheritance import earlier_campaign, inherit, settings_after, winner_as_agent
 from vero.campaign.reserve import extend_budget
+from vero.campaign.shares import store_of
 from vero.campaign.verdict import (
     CampaignResult,
     apply_campaign,
@@ -38,7 +42,8 @@ from vero.campaign.verdict import (
 )
 from vero.drivers.optimize import check_dry_run, open_campaign, run_campaign
 from vero.drivers.protocol import Optimizer
-from vero.drivers.registry import load_optimizer, shipped_optimizers
+from vero.drivers.registry import load_optimizer, load_optimizers, shipped_optimizers
+from vero.drivers.team import form_team
 from vero.drivers.trajectory import TrajectoryStep
 from vero.drivers.trajectory import trajectory as stored_trajectory
 from vero.engine.chosen_tasks import TaskIds, choose_tasks
@@ -60,14 +65,15 @@ from vero.toolsets.toolbox import parse_arguments
 from vero.versioning.mirror import Mirror
 from vero.versioning.source import mention_untracked_database
 
+Optimizers = StrPath | Sequence[StrPath]
 Verdict = CampaignResult
 show_in_notebooks(Verdict, "verdict")
 
 
 def optimize(
-    agent: AgentLike,
-    suite: SuiteLike,
-    optimizer: StrPath | None,
+    agent: AgentLike | None = None,
+    suite: SuiteLike | None = None,
+    optimizer: Optimizers | None = None,
     rules: CampaignSettings | None = None,
     settings: RunSettings | None = None,
     *,
@@ -78,10 +84,16 @@ def optimize(
     progress: Progress = SILENT,
     **keywords: Any,
 ) -> Verdict:
-    """Runs a campaign to its verdict. Any flag that sets something may be a keyword: `budget=8, model="…"`."""
-    settings, rest, chosen = _read_keywords(settings, optimizer, optimizer_model, optimizer_options, keywords)
-    source, settings = agent_source(agent, settings)
+    """Runs a campaign to its verdict. Any flag that sets something may be a keyword: `budget=8, model="…"`.
+
+    `optimizer` may be a list. With `from_="c1"` the agent is that campaign's winner, and its suite and settings are
+    the defaults.
+    """
+    settings, rest, chosen = _read_keywords(
+        settings, optimizer, optimizer_model, optimizer_options, keywords, home
+    )
     rules = with_keywords(CampaignSettings, rules, rest)
+    source, suite, settings = _what_to_run(agent, suite, settings, rules, home, None, progress)
     with open_store(home) as store:
         plan = make_plan(store, source, suite_source(suite, store.home), settings, progress)
         mention_untracked_database(store.home, progress)
@@ -97,14 +109,14 @@ def optimize(
 
 
 def estimate(
-    agent: AgentLike,
-    suite: SuiteLike,
+    agent: AgentLike | None = None,
+    suite: SuiteLike | None = None,
     settings: RunSettings | None = None,
     *,
     split: SplitChoice = "all",
     task: TaskIds | None = None,
     rules: CampaignSettings | None = None,
-    optimizer: StrPath | None = None,
+    optimizer: Optimizers | None = None,
     optimizer_model: str | None = None,
     optimizer_options: Mapping[str, JsonValue] | None = None,
     home: StrPath | None = None,
@@ -112,15 +124,17 @@ def estimate(
     **keywords: Any,
 ) -> Estimate:
     """What a run, or with a budget a campaign, would do and cost. It spends and stores nothing."""
-    settings, rest, chosen = _read_keywords(settings, optimizer, optimizer_model, optimizer_options, keywords)
-    source, settings = agent_source(agent, settings)
+    settings, rest, chosen = _read_keywords(
+        settings, optimizer, optimizer_model, optimizer_options, keywords, home
+    )
     rules = with_keywords(CampaignSettings, rules, rest) if rules or rest else None
     real = Home.locate(home)
     with temporary_folder() as folder:
         scratch = Home(Path(folder))
-        plan = plan_in(
-            Mirror(scratch, publish=False), real, source, suite_source(suite, scratch), settings, progress
-        )
+        mirror = Mirror(scratch, publish=False)
+        source, suite, settings = _what_to_run(agent, suite, settings, rules, home, mirror, progress)
+        plan = plan_in(mirror, real, source, suite_source(suite, scratch), settings, progress)
+        team = form_team(chosen, rules, plan.snapshot.commit) if rules else None
         plan, split, only = choose_tasks(plan, split, task)
         if only:
             plan = replace(plan, suite=plan.suite.model_copy(update={"tasks": tuple(only)}))
@@ -132,39 +146,90 @@ def estimate(
             real if real.database.exists() or os.environ.get("VERO_DATABASE_URL") else scratch
         ) as store:
             result = estimate_campaign(store, plan, rules) if rules else estimate_run(store, plan, split)
+            if rules and rules.continues:
+                inherit(store, earlier_campaign(store, rules.continues), plan.suite)
+    if team:
+        shared = (
+            f"{', '.join(member.name for member in team.members)} share the budget. Their evaluations run at the "
+            "same time, so the search may take less time than this, and have more trials in flight."
+        )
+        result = result.model_copy(update={"assumptions": [*result.assumptions, shared]})
     return result.model_copy(update={"warnings": [*result.warnings, *missing]})
+
+
+def _what_to_run(
+    agent: AgentLike | None,
+    suite: SuiteLike | None,
+    settings: RunSettings,
+    rules: CampaignSettings | None,
+    home: StrPath | None,
+    mirror: Mirror | None,
+    progress: Progress,
+) -> tuple[str, SuiteLike, RunSettings]:
+    """The agent, suite and settings, which `--from` takes from the earlier campaign."""
+    if not (rules and rules.continues):
+        if agent is None or suite is None:
+            raise VeroError(
+                f"Give --{'agent' if agent is None else 'suite'}, or continue a campaign with --from."
+            )
+        source, settings = agent_source(agent, settings)
+        return source, suite, settings
+    with open_store(home) as store:
+        earlier = earlier_campaign(store, rules.continues)
+        source = winner_as_agent(store, earlier, mirror or Mirror(store.home))
+    if agent is not None:
+        progress.say(
+            f"The agent that was named is not used: --from starts from the winner of {earlier.name}."
+        )
+    merged = settings_after(earlier, settings)
+    if taken := [name for name, value in merged if value != getattr(settings, name)]:
+        progress.say(f"As in {earlier.name}: {shlex.join(setting_flags(merged, set(taken)))}")
+    return source, earlier.suite_source if suite is None else suite, merged
 
 
 def _read_keywords(
     settings: RunSettings | None,
-    optimizer: StrPath | None,
+    optimizer: Optimizers | None,
     model: str | None,
     options: Mapping[str, JsonValue] | None,
     keywords: Mapping[str, Any],
+    home: StrPath | None,
 ) -> tuple[RunSettings, dict[str, Any], Optimizer | None]:
     """Sorts keywords into the run's settings, the values for `CampaignSettings`, and the optimizer's options."""
     run, rules, options = {}, {}, dict(options or {})
     known = [*RunSettings.model_fields, *CampaignSettings.model_fields, "template", "observe"]
     for given, value in keywords.items():
-        key = {"cap": "limits", "optimizer_mount": "optimizer_mounts"}.get(given, given)
+        key = {
+            "cap": "limits",
+            "from": "continues",
+            "from_": "continues",
+            "optimizer_mount": "optimizer_mounts",
+        }.get(given, given)
         if key.startswith("optimizer_") or key in ("template", "observe"):
             options[key.removeprefix("optimizer_")] = value
         elif key not in known:
             raise VeroError(f"Settings: unknown key '{key}'. {suggest(key, [*known, 'cap'])}", "bad_config")
         elif key in RunSettings.model_fields:
             run[key] = value
+        elif key == "continues" and not isinstance(value, str | None):
+            with open_store(home) as store:
+                rules[key] = id_of(value, store)
         else:
             rules[key] = value
     if not optimizer and (options or model):
         raise VeroError(
             f"'{next(iter(options), 'optimizer_model')}' is an option of an optimizer, and none is named."
         )
-    chosen = load_optimizer(str(optimizer), model, to_jsonable_python(options)) if optimizer else None
+    names = [optimizer] if isinstance(optimizer, str | Path) else optimizer or []
+    chosen = load_optimizers([*map(str, names)], model, to_jsonable_python(options)) if optimizer else None
     return with_keywords(RunSettings, settings, run), rules, chosen
 
 
-def start(agent: AgentLike, suite: SuiteLike, **keywords: Any) -> Verdict:
-    """Opens a campaign and scores its baseline. Edit the result's `worktree`, then `evaluate` and `finish`."""
+def start(agent: AgentLike | None = None, suite: SuiteLike | None = None, **keywords: Any) -> Verdict:
+    """Opens a campaign and scores its baseline. Edit the result's `worktree`, then `evaluate` and `finish`.
+
+    With `parallel=2`, each of the result's `optimizers` has a worktree, and gives its name as `as_` from then on.
+    """
     return optimize(agent, suite, None, **keywords)
 
 
@@ -172,6 +237,7 @@ def evaluate(
     campaign: Ref,
     split: str = "validation",
     *,
+    as_: str | None = None,
     home: StrPath | None = None,
     progress: Progress = SILENT,
     **arguments: Any,
@@ -181,7 +247,7 @@ def evaluate(
     Takes the other arguments of the tool ExperimentRunner_run: `message`, `commit`, `task_ids` and `fresh`.
     """
     with _open(campaign, home) as (store, found):
-        call = outside_toolbox(store, found, progress).call
+        call = outside_toolbox(store_of(store, found, as_), found, progress).call
         name = complete(call("ExperimentRunner_run", {**arguments, "split": split, "wait_seconds": 0}))["id"]
         try:
             complete(call("ExperimentRunner_wait", {"experiment": name, "wait_seconds": 86_400}))
@@ -191,11 +257,17 @@ def evaluate(
     return summary(name, home=home)
 
 
-def submit(campaign: Ref, commit: str | Summary, *, home: StrPath | None = None) -> None:
-    """Nominates a commit, or an evaluation's, as the winner. Otherwise the best on validation wins."""
+def submit(
+    campaign: Ref, commit: str | Summary, *, as_: str | None = None, home: StrPath | None = None
+) -> None:
+    """Nominates a commit, or an evaluation's, as the winner. Otherwise the best on validation wins.
+
+    The nomination of one of several optimizers, named in `as_`, only makes its commit a candidate.
+    """
     with _open(campaign, home) as (store, found):
         arguments = {"commit": getattr(commit, "commit", commit)}
-        complete(outside_toolbox(store, found).call("ExperimentRunner_submit", arguments))
+        nominator = store_of(store, found, as_) if as_ else store
+        complete(outside_toolbox(nominator, found).call("ExperimentRunner_submit", arguments))
 
 
 def finish(campaign: Ref, *, home: StrPath | None = None, progress: Progress = SILENT) -> Verdict:
@@ -278,42 +350,51 @@ def trajectory(campaign: Ref) -> list[TrajectoryStep]:
         return stored_trajectory(store, found)
 
 
-def call_tool(campaign: str, name: str | None, arguments: str, progress: Progress = SILENT) -> object:
+def call_tool(
+    campaign: str, name: str | None, arguments: str, progress: Progress = SILENT, as_: str | None = None
+) -> object:
     """Calls one of an optimizer's tools with arguments in JSON. With no name, lists the tools."""
     if (parsed := parse_arguments(arguments)) and not name:
         raise VeroError(f"Name the tool that --args is for. `vero tool {campaign}` lists them.")
     with _open(campaign) as (store, found):
-        toolbox = outside_toolbox(store, found, progress)
+        toolbox = outside_toolbox(store_of(store, found, as_), found, progress)
         return complete(toolbox.call(name, parsed)) if name else [t.outline() for t in toolbox.tools.values()]
 
 
-def instructions(campaign: Ref, template: str | None, observe: Observe | None) -> str:
+def instructions(campaign: Ref, template: str | None, observe: Observe | None, as_: str | None = None) -> str:
     """What to tell an optimizer of your own."""
     from vero.drivers.external_client import McpOptions, instructions_for  # The MCP library loads slowly.
 
     with _open(campaign) as (store, found):
-        return instructions_for(store, found, McpOptions.of(None, template, observe))
+        return instructions_for(store_of(store, found, as_), found, McpOptions.of(None, template, observe))
 
 
 def serve_mcp(
-    campaign: Ref, port: int | None, announce: Callable[[str, str | None], None], **options: Any
+    campaign: Ref,
+    port: int | None,
+    announce: Callable[[str, str | None], None],
+    as_: str | None = None,
+    **options: Any,
 ) -> None:
     """Serves a campaign's tools on stdio, or on `port` of loopback. `options` are those of `McpOptions.of`."""
     from vero.drivers.external_client import McpOptions, serve, serve_http
 
     chosen = McpOptions.of(**options)
     with _open(campaign) as (store, found):
+        own = store_of(store, found, as_)
         complete(
-            serve(store, found, chosen) if port is None else serve_http(store, found, chosen, port, announce)
+            serve(own, found, chosen) if port is None else serve_http(own, found, chosen, port, announce)
         )
 
 
-def mcp_configuration(campaign: Ref, client: str, port: int | None, **options: Any) -> str:
+def mcp_configuration(
+    campaign: Ref, client: str, port: int | None, as_: str | None = None, **options: Any
+) -> str:
     """The text that connects Claude Code or Codex to `serve_mcp`."""
     from vero.drivers.external_client import McpOptions, configuration
 
     with _open(campaign) as (store, found):
-        return configuration(store, found, McpOptions.of(**options), client, port)
+        return configuration(store_of(store, found, as_), found, McpOptions.of(**options), client, port)
 
 
 @contextmanager

@@ -58,6 +58,7 @@ def commits_of(row: Row) -> set[str]:
         named = [agent.snapshot.commit for agent in StudyState.of(row).agents.values()]
     elif isinstance(row, Campaign):
         named = [row.baseline.commit, row.head, row.submitted, row.winner]
+        named += [row.origin.first_baseline.commit] if row.origin else []
     elif isinstance(row, Experiment):
         named = [row.commit, row.snapshot.commit]
     elif isinstance(row, Step):

@@ -3,14 +3,15 @@
 from filelock import BaseFileLock, FileLock
 
 from vero.budget.ledger import Ledger
-from vero.records.agent import Snapshot
+from vero.campaign.shares import EVALUATIONS, as_own_budget
+from vero.records.agent import AgentConfig, Snapshot
 from vero.records.frozen import Frozen
 from vero.records.progress import Progress
 from vero.store.store import Store
 from vero.store.tables import Campaign, Step
 from vero.system.errors import Refusal, VeroError
 from vero.system.text import clip
-from vero.versioning.files import Files, changed_paths, matching, outward_links
+from vero.versioning.files import Files, changed_paths, matching, outward_links, replace_file
 from vero.versioning.mirror import Commit, Mirror, Worktree
 
 CONFIG = "agent.toml"
@@ -40,6 +41,13 @@ class Commits:
         folder = store.home.folder("worktrees") / f"{campaign.name}-{campaign.uid[:6]}"
         # With several optimizers the campaign's folder is no worktree: it holds one for each.
         self.worktree = Worktree(self.mirror, folder / (store.member or ""))
+
+    @property
+    def agent(self) -> AgentConfig:
+        """As this optimizer may edit it: one of several may be limited to its declared resources."""
+        team, member, agent = self._campaign.team, self._store.member, self._campaign.agent
+        limited = team and member and (team.member(member).optimizer or {}).get("resources_only")
+        return agent.model_copy(update={"editable": ()}) if limited else agent
 
     def open_worktree(self) -> None:
         self.mirror.keep(self._campaign.baseline.commit, self._ref_prefix)
@@ -92,7 +100,9 @@ class Commits:
         An edit that is not allowed raises `Refusal`, or without `strict` is left out of the commit.
         """
         with self._lock():
-            head, baseline = self.head(), self.mirror.files(self._campaign.baseline.commit)
+            head = self.head()
+            # What others made of files that this optimizer may not edit stays as its head has it.
+            baseline = self.mirror.files(head if self._store.member else self._campaign.baseline.commit)
             files = self.worktree.read(self.mirror.files(head))
             left_out = self._forbidden(baseline, files, strict)
             kept = {path: file for path, file in files.items() if path not in left_out}
@@ -103,6 +113,33 @@ class Commits:
             commit = commit or self._add(tree, head, message or "Edit the agent")
             self._move_head(commit.commit)
         return Committed(commit=commit, left_out=left_out)
+
+    def add_combination(self, files: Files, one: Commit, other: Commit) -> Commit:
+        """In git its parent is `one` alone. A step names `other`."""
+        with self._lock():
+            tree = self.mirror.write_tree(files)
+            if known := next((each for each in self.all() if each.tree == tree), None):
+                return known
+            commit = self._add(tree, one.commit, f"Combine {one.commit[:8]} and {other.commit[:8]}")
+            self._record(MERGED, other.commit, commit.commit)
+        return commit
+
+    def reset_to(self, commit: str) -> None:
+        """Makes the worktree's files and its HEAD those of a commit. Safe to repeat after a crash."""
+        with self._lock():
+            wanted = self.mirror.files(commit)
+            changed = changed_paths(self.worktree.read(self.mirror.files(self.head()) | wanted), wanted)
+            # Removals first, since a link or a file may stand where the commit has a folder.
+            for path in sorted(changed, key=lambda path: path in wanted):
+                replace_file(self.worktree.folder, path, wanted.get(path))
+            self._move_head(commit)
+        self.show_all()
+
+    def show_all(self) -> None:
+        """Lets git in the worktree read the other optimizers' commits."""
+        with self._lock():
+            for commit in reversed(self.all()):
+                self.worktree.add(commit.commit)
 
     def unsaved(self) -> list[str]:
         """The files in which the worktree differs from HEAD, unless it is some commit exactly."""
@@ -116,7 +153,7 @@ class Commits:
 
     def editable(self, paths: list[str]) -> set[str]:
         """Those of `paths` that an optimizer may change."""
-        agent = self._campaign.agent
+        agent = self.agent
         allowed = set(paths) if agent.editable is None else matching(agent.editable, paths)
         allowed |= {resource.file for resource in agent.resources.values()}
         return allowed.intersection(paths) - {CONFIG}
@@ -134,7 +171,8 @@ class Commits:
         """Commits the optimizer's last edits, and makes them a candidate if the budget has an evaluation left."""
         if not (left := self.save_leftovers(progress)):
             return
-        if next(b.left for b in Ledger(self._store).balances(self._campaign.name) if b.name == "evaluations"):
+        budget = as_own_budget(self._store, self._campaign, Ledger(self._store).balances(self._campaign.name))
+        if next(each.left for each in budget if each.name == EVALUATIONS):
             self._record(LEFT, left.message, left.commit)
         elif not self._store.experiments.count(campaign_id=self._campaign.id, commit=left.commit):
             progress.say(
@@ -148,7 +186,7 @@ class Commits:
         return self.find(commit)
 
     def _forbidden(self, baseline: Files, files: Files, strict: bool) -> list[str]:
-        changed, editable = changed_paths(baseline, files), self._campaign.agent.editable
+        changed, editable = changed_paths(baseline, files), self.agent.editable
         allowed = self.editable(changed)
         outside = [path for path in changed if path not in allowed and path != CONFIG]
         links = outward_links(files)

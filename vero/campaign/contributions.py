@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from vero.campaign.commits import MADE, MERGED, Commits
 from vero.campaign.disclosure import rounded
+from vero.campaign.shares import member_spend
 from vero.records.frozen import Frozen
 from vero.records.team import Member, MemberState
 from vero.store.store import Store
@@ -46,15 +47,6 @@ def authorship(store: Store, campaign: Campaign) -> dict[str, Authorship]:
         for step in steps
         if step.kind == MADE and step.commit
     }
-
-
-def member_spend(store: Store, campaign: Campaign, name: str) -> tuple[float | None, int]:
-    """The dollars and tokens of an optimizer's own calls and of its experiments."""
-    ids = [row.id for row in store.experiments.columns("id", campaign_id=campaign.id, member=name)]
-    spends = store.calls.spend(experiment_id=ids), store.calls.spend(campaign_id=campaign.id, member=name)
-    costs = [spend.cost_usd for spend in spends if spend.cost_usd is not None]
-    tokens = sum(spend.input_tokens + spend.output_tokens for spend in spends)
-    return (round(sum(costs), 9) if len(costs) == len(spends) else None), tokens
 
 
 def optimizer_results(store: Store, campaign: Campaign) -> list[OptimizerResult]:

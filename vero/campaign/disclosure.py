@@ -16,6 +16,7 @@ from vero.analysis.trace import Trace, trace
 from vero.budget.ledger import Balance, Ledger
 from vero.campaign.holdout import HoldoutIndex
 from vero.campaign.racing import conceal_stops
+from vero.campaign.shares import as_own_budget
 from vero.engine.inputs import current_suite, tasks_of
 from vero.engine.jobs import Work
 from vero.records.frozen import Frozen
@@ -61,7 +62,7 @@ OPEN_CAMPAIGN_FIELDS = (
     *("status", "reason"),
     *("id", "state", "agent", "suite", "model", "synthetic", "optimizer", "worktree", "isolated", "unsealed"),
     *("baseline", "submitted", "commits", "phases", "budget", "optimizer_cost_usd", "findings", "notices"),
-    *("optimizers", "rounds", "goal", "margin", "frontier"),
+    *("continues", "optimizers", "rounds", "goal", "margin", "frontier"),
 )
 COMMIT_FIELDS = (
     *("commit", "source_commit", "parent", "message", "edits", "train", "validation", "test", "stale"),
@@ -339,4 +340,5 @@ class ResultsView:
         return suite.select("train")
 
     def budget(self, campaign: Campaign) -> list[Balance]:
-        return self.policy.limit_budget(campaign, Ledger(self.store).balances(campaign.name))
+        balances = as_own_budget(self.store, campaign, Ledger(self.store).balances(campaign.name))
+        return self.policy.limit_budget(campaign, balances)

@@ -84,7 +84,7 @@ def estimate_campaign(store: Store, plan: Plan, rules: CampaignSettings) -> Esti
     validation, test = len(plan.tasks("validation")) * repeat, tests * repeat
     # The campaign will seal earlier validation trials before it could reuse them.
     baseline = _missing(store, plan, "train") + validation
-    overhead = (baseline + 2 * MARGIN * test) * (each.dollars or 0) + each.room
+    overhead = (baseline + (3 if rules.continues else 2) * MARGIN * test) * (each.dollars or 0) + each.room
     candidates = min(
         math.floor(max(0, cap.amount - overhead * (cap.resource == "dollars" and not cap.split)) / use)
         for cap in caps
@@ -96,6 +96,8 @@ def estimate_campaign(store: Store, plan: Plan, rules: CampaignSettings) -> Esti
         each.part(f"{candidates} evaluations on validation", candidates * validation),
         each.part("baseline and winner on test", (1 + bool(candidates)) * test),
     ]
+    if rules.continues:
+        parts.append(each.part("first baseline on test", test))
     if must_pass:
         parts.insert(
             2, each.part("must-pass tasks, if none is copied or retried", (1 + candidates) * must_pass)

@@ -12,6 +12,7 @@ from vero.campaign.commits import Commits, Committed
 from vero.campaign.must_pass import check_commit
 from vero.campaign.racing import Race, return_unspent
 from vero.campaign.reserve import FinalScoringReserve
+from vero.campaign.shares import changing_team, charge_share, refund_share
 from vero.campaign.standings import Standings
 from vero.engine.inputs import Stale, changed_by_user
 from vero.engine.jobs import start_worker
@@ -102,7 +103,11 @@ def submit(store: Store, campaign: Campaign, name: str) -> str:
             raise Refusal(
                 f"{commit[:10]} was stopped early in an evaluation and cannot win. Submit another commit."
             )
-        store.campaigns.update(campaign.id, submitted=commit)
+        if store.member:  # Of several optimizers, none may overrule the others.
+            with changing_team(store, campaign.id) as held:
+                held.change(store.member, submitted=commit)
+        else:
+            store.campaigns.update(campaign.id, submitted=commit)
     return commit
 
 
@@ -140,6 +145,8 @@ async def run_evaluation(store: Store, experiment_id: int, progress: Progress = 
         charged = not ended.payer.capped_by_dollars_only and ended.purpose != "must_pass"
         if ended.reason in StopReason.REFUNDED and charged:
             Ledger(store).settle(ended.payer, price_of(ended), {})
+            if ended.campaign_id and ended.member:
+                refund_share(store, ended.campaign_id, ended.member, ended.split, price_of(ended))
         elif ended.reason == StopReason.RACED and experiment.reason not in StopReason.FINAL:
             return_unspent(store, ended)
         final_reserve.set_aside()
@@ -170,7 +177,8 @@ async def _preflight(store: Store, experiment: Experiment, suite: Suite) -> None
         plan = Plan(campaign.baseline, campaign.agent, suite, campaign.settings)
         with suppress(OverBudget):  # They are then run only if this commit would win.
             payer = payer_of(campaign, "train", "evaluation")
-            await check_commit(store, campaign, plan, experiment.snapshot, payer, SILENT)
+            asker = store.as_member(experiment.member) if experiment.member else store
+            await check_commit(asker, campaign, plan, experiment.snapshot, payer, SILENT)
 
 
 async def _require_start(store: Store, campaign: Campaign, experiment: Experiment, suite: Suite) -> None:
@@ -206,7 +214,10 @@ def plan_of(campaign: Campaign) -> Plan:
 def payer_of(campaign: Campaign, split: Split | None, purpose: Purpose) -> Payer:
     owners = (campaign.name, *([f"s{campaign.study_id}"] if campaign.study_id else []))
     return Payer(
-        owners=owners, split=split, final=purpose == "final", capped_by_dollars_only=purpose != "evaluation"
+        owners=owners,
+        split=split,
+        final=purpose in ("final", "first_baseline"),
+        capped_by_dollars_only=purpose != "evaluation",
     )
 
 
@@ -251,12 +262,15 @@ def admit(store: Store, wanted: Experiment, fresh: bool) -> tuple[Experiment, bo
         charged = experiment is None or experiment.complete or experiment.reason in StopReason.REFUNDED
         if charged:
             Ledger(store).admit(wanted.payer, price_of(wanted))
+            charge_share(store, campaign, wanted.split, price_of(wanted))
         if experiment is None:
             wanted.reuse_scope = None if fresh else wanted.reuse_scope
             experiment = store.experiments.add(wanted)
         elif charged:
             attempts = experiment.attempts + (wanted.attempts if experiment.complete else 0)
             store.experiments.update(experiment.id, attempts=attempts, complete=False, payer=wanted.payer)
+            if not experiment.complete:  # It was refunded, so it now belongs to whoever pays.
+                store.experiments.update(experiment.id, member=store.member)
         store.experiments.update(experiment.id, reason=None, detail=None)
         store.experiments.claim(experiment.id)
     return experiment, charged, True

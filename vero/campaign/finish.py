@@ -11,9 +11,11 @@ from vero.campaign.audit import audit_commit, audit_winner
 from vero.campaign.batches import Batches, resize
 from vero.campaign.commits import LEFT, Commits
 from vero.campaign.evaluation import build_experiment, get_or_create_experiment, payer_of, plan_of, wait
+from vero.campaign.first_baseline import first_snapshot
 from vero.campaign.must_pass import check_commit
 from vero.campaign.reserve import FinalScoringReserve
 from vero.campaign.resumption import lease_campaign, resume_evaluations
+from vero.campaign.shares import store_of
 from vero.campaign.standings import Standings
 from vero.campaign.wear import earlier_uses
 from vero.engine.inputs import tasks_of
@@ -40,7 +42,8 @@ async def finish_campaign(store: Store, campaign: Campaign, progress: Progress) 
         async with lease_campaign(store, campaign) as ending:
             plan = plan_of(campaign)
             if campaign.state == "open":
-                _handle_last_edits(Commits(store, campaign), campaign, progress)
+                for name in [each.name for each in campaign.team.members] if campaign.team else [None]:
+                    _handle_last_edits(Commits(store_of(store, campaign, name), campaign), campaign, progress)
             store.campaigns.update(campaign.id, state="finishing")
             await _FinalScoring(store, store.campaigns.get(campaign.id), plan, progress).run()
             exposures, verdicts = earlier_uses(store, campaign, plan.tasks("test"))
@@ -74,11 +77,14 @@ def abandon_campaign(store: Store, campaign: Campaign) -> Campaign:
 
 def evaluated_commits(store: Store, campaign: Campaign) -> list[str]:
     """The baseline, then the commits that have an experiment, in the order of their first, then any left over."""
-    rows = sorted(store.experiments.columns("id", "commit", "reason", campaign_id=campaign.id))
+    rows = sorted(store.experiments.columns("id", "commit", "reason", "purpose", campaign_id=campaign.id))
+    rows = [row for row in rows if row.purpose != "first_baseline"]
     ran = [row.commit for row in rows if row.reason not in StopReason.REFUNDED]
     tried = {row.commit for row in rows}
     steps = store.steps.find(campaign_id=campaign.id, kind=LEFT)
-    left = [step.commit for step in steps if step.commit and step.commit not in tried]
+    team = store.campaigns.get(campaign.id).team
+    named = [*(step.commit for step in steps), *(each.submitted for each in (team.members if team else ()))]
+    left = [commit for commit in named if commit and commit not in tried]
     return list(dict.fromkeys([campaign.baseline.commit, *ran, *left]))
 
 
@@ -134,6 +140,8 @@ class _FinalScoring:
         audit_commit(store, campaign, self.plan.suite, winner)
         audit_winner(store, campaign, self.plan.suite, winner)
         await self._measure(winner)
+        if campaign.origin:
+            await self._measure_first_baseline()
         if campaign.rules.holdout == "all":
             for commit in evaluated_commits(store, campaign):
                 self._match_sample(commit)
@@ -159,6 +167,17 @@ class _FinalScoring:
         for commit in (self.campaign.baseline.commit, winner):
             with _unless_unserved():
                 self._mark_units(self._require(await self._score(commit, "test", "final")))
+
+    async def _measure_first_baseline(self) -> None:
+        """Under this campaign's settings, so that its gain is paired like any other."""
+        first = first_snapshot(self.store, self.campaign)
+        self.snapshots[first.commit] = first
+        self._prepare(first.commit, "test", "first_baseline")
+        self._match_sample(first.commit)
+        experiment = await self._score(first.commit, "test", "first_baseline")
+        if experiment.reason in StopReason.OUTAGE:
+            self._require(experiment)
+        self._mark_units(experiment)
 
     async def _score_until_decided(self, baseline: Experiment, winner: Experiment) -> None:
         for experiment in (baseline, winner):

@@ -28,6 +28,18 @@ def record_holdout(store: Store, campaign: Campaign, suite: Suite) -> None:
     )
 
 
+def recorded_questions(store: Store, campaign: Campaign) -> dict[Split, set[str]] | None:
+    """As `questions_of`, for the suite as the campaign had it. None if it kept no record and the suite has changed."""
+    with suppress(VeroError):
+        step = store.steps.one(campaign_id=campaign.id, kind=HOLDOUT_STEP)
+        if step and step.artifact and "test" in (kept := store.artifacts.get_json(step.artifact)):
+            return {split: set(kept[split]) for split in SPLITS}
+        suite = load_suite(campaign.suite_source, campaign.settings.scorer)
+        if suite.digest == campaign.suite_digest:
+            return questions_of(suite)
+    return None
+
+
 class HoldoutIndex:
     """The tasks that one open campaign holds out. It caches what it reads, so make one for each request."""
 
@@ -51,7 +63,7 @@ class HoldoutIndex:
         """The splits, in the campaign and then in this suite, of some question that the two place differently."""
         if suite.digest == self.campaign.suite_digest:
             return None
-        theirs = _questions(suite)
+        theirs = questions_of(suite)
         for own, other in permutations(SPLITS, 2):
             if not theirs[other].isdisjoint(self._splits.get(own, ())):
                 return own, other
@@ -89,7 +101,7 @@ class HoldoutIndex:
 
 def _held_out(suite: Suite) -> _HeldOut:
     """A task that is in train too is shown there, and so is not held out."""
-    shown, questions = suite.select("train"), _questions(suite)
+    shown, questions = suite.select("train"), questions_of(suite)
     return {
         "tasks": sorted({task.digest for task in suite.tasks} - {task.digest for task in shown}),
         "questions": sorted(questions["validation"] | questions["test"]),
@@ -97,7 +109,7 @@ def _held_out(suite: Suite) -> _HeldOut:
     }
 
 
-def _questions(suite: Suite) -> dict[Split, set[str]]:
+def questions_of(suite: Suite) -> dict[Split, set[str]]:
     """One that is in several splits belongs to the one that discloses the most."""
     train, validation, test = (set(map(_question, suite.select(split))) for split in SPLITS)
     return {"train": train, "validation": validation - train, "test": test - validation - train}

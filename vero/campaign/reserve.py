@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from vero.analysis.formatting import amount, dollars
 from vero.budget.ledger import Balance, Ledger
 from vero.campaign.disclosure import rounded
+from vero.campaign.shares import share_again
 from vero.campaign.standings import Standings
 from vero.engine.runner import EarlyStop
 from vero.records.settings import BudgetLimit
@@ -34,6 +35,8 @@ def extend_budget(store: Store, campaign: Campaign, extras: list[BudgetLimit]) -
             where = f" on {extra.split}" if extra.split else ""
             title = f"The owner added {amount(extra.amount)} {extra.resource}{where}"
             store.steps.add(Step(campaign_id=campaign.id, kind="extension", title=title))
+        if campaign.team and not campaign.optimizer:
+            share_again(store, campaign)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,8 @@ class FinalScoringReserve:
         experiments = self.store.experiments.find(campaign_id=self.campaign.id)
         baseline = self.campaign.baseline.commit
         out = {e.commit for e in experiments if e.reason in StopReason.FINAL}
-        for_baseline = self._test_cost(baseline, MARGIN)
+        # After `--from`, the first baseline is scored too, and is taken to cost as much.
+        for_baseline = self._test_cost(baseline, MARGIN) * (2 if self.campaign.origin else 1)
         free = max(0.0, balance.limit - balance.used - for_baseline)
         # Until a candidate is known, the winner is taken to cost what the baseline does.
         for_winner = [self._test_cost(baseline, MARGIN, whole=True)]

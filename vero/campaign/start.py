@@ -11,6 +11,7 @@ from vero.campaign.disclosure import ResultsView
 from vero.campaign.estimate import estimate_campaign
 from vero.campaign.evaluation import build_experiment, get_or_create_experiment, payer_of, plan_of
 from vero.campaign.holdout import record_holdout
+from vero.campaign.inheritance import earlier_campaign, inherit, origin_after, record_inheritance
 from vero.campaign.must_pass import check_commit
 from vero.campaign.outlook import require_measurable
 from vero.campaign.reserve import FinalScoringReserve
@@ -24,6 +25,7 @@ from vero.engine.runner import finish_experiment, require_complete
 from vero.records.progress import Progress
 from vero.records.settings import CampaignSettings
 from vero.records.suite import SPLITS, Split
+from vero.records.team import Origin, Team
 from vero.sandbox.protocol import COLD_START, PARTLY_WARM_START
 from vero.sandbox.registry import capabilities_of
 from vero.store.store import Store
@@ -40,6 +42,9 @@ class StudyCell(TypedDict, total=False):
 class CampaignFields(StudyCell, total=False):
     optimizer: dict[str, JsonValue] | None
     exposed: bool
+    team: Team | None
+    origin: Origin
+    unsealed: bool
 
 
 async def create_campaign(
@@ -50,6 +55,11 @@ async def create_campaign(
         raise VeroError("The oracle has no files to improve. Give an agent's folder as --agent.")
     ResultsView(store).allow_campaign(plan.suite)
     require_measurable(rules, plan.settings)
+    if earlier := earlier_campaign(store, rules.continues) if rules.continues else None:
+        inheritance = inherit(store, earlier, plan.suite)
+        # Whatever its optimizers could have seen may be in its winner and its notes.
+        fields["exposed"] = fields.get("exposed", False) or not earlier.isolated
+        fields |= {"origin": origin_after(earlier), "unsealed": earlier.unsealed}
     plan = await check_plan(store, plan, [task for split in SPLITS for task in plan.tasks(split)], progress)
     if not capabilities_of(plan.settings.sandbox).isolated:
         fields["exposed"] = True
@@ -75,6 +85,8 @@ async def create_campaign(
             )
         )
         record_holdout(store, campaign, plan.suite)
+        if earlier:
+            progress.say(record_inheritance(store, campaign, earlier, inheritance))
         for limit in rules.caps(plan.settings):
             Ledger(store).open(campaign.name, limit)
     held_out = [*plan.tasks("validation"), *plan.tasks("test")]

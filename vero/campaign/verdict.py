@@ -27,6 +27,7 @@ from vero.campaign.commits import Commits
 from vero.campaign.contributions import Authorship, OptimizerResult, authorship, optimizer_results
 from vero.campaign.disclosure import COMMIT_FIELDS, OPEN_CAMPAIGN_FIELDS, ResultsView, only, rounded
 from vero.campaign.finish import evaluated_commits
+from vero.campaign.first_baseline import GainSinceFirst, gain_since_first
 from vero.campaign.frontier import Point, frontier_measure, frontier_of, point_of
 from vero.campaign.standings import Standings
 from vero.engine.must_pass import MustPass
@@ -40,6 +41,7 @@ from vero.store.tables import Campaign, Experiment
 from vero.system.errors import VeroError
 from vero.system.text import clip, first_few
 from vero.versioning.branch import create_branch
+from vero.versioning.files import changed_paths, read_files
 from vero.versioning.mirror import Mirror
 
 
@@ -94,6 +96,10 @@ class CampaignResult(Ratios, Sample):
     optimizers: list[OptimizerResult] = Field(default_factory=list)
     rounds: int | None = None
     """These two are set if it has several optimizers. `worktree` is then the folder that holds theirs."""
+    continues: str | None = None
+    """The campaign whose winner is its baseline, if that is still stored."""
+    since_first: GainSinceFirst | None = None
+    """Set once a campaign that continues another has its verdict."""
     worktree: str
     baseline: CommitScores
     winner: CommitScores | None
@@ -173,6 +179,7 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
     shown_notices = [text for summary in summaries for text in summary.notices or ()]
     goal, points = campaign.rules, [row.point for row in rows.values() if row.point and not _breaks(row)]
     frontier, unknown = frontier_of(points, frontier_measure(goal.goal)) if edits else (None, {})
+    earlier = store.campaigns.one(uid=campaign.origin.uid) if campaign.origin else None
     verdict = CampaignResult(
         goal=goal.goal,
         margin=goal.margin if goal.saves else None,
@@ -192,6 +199,7 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
         synthetic=is_synthetic(campaign.settings),
         optimizer=str(campaign.optimizer["name"]) if campaign.optimizer else None,
         optimizers=optimizer_results(store, campaign),
+        continues=earlier.name if earlier else None,
         rounds=campaign.team.round if campaign.team else None,
         worktree=str(Commits(store, campaign).worktree.folder),
         baseline=rows[campaign.baseline.commit],
@@ -237,6 +245,7 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
     figures |= {
         "lift": lift.difference,
         "paired_means": lift.means,
+        "since_first": gain_since_first(store, campaign, on_test[campaign.winner]),
         **lift.ratio_fields(),
         **lift.sample_fields(),
         "unknown": lift.unknown | unknown,
@@ -346,11 +355,21 @@ def apply_campaign(
         name = f"vero/{campaign.name}-{chosen[:8]}"
         message = f"{subject}\n\nFrom vero campaign {campaign.name} on {campaign.suite}. "
         message += not_the_winner(verdict, chosen)
-    return create_branch(Mirror(store.home), campaign.baseline, chosen, branch or name, message)
+    first, earlier = (
+        (campaign.origin.first_baseline, campaign.baseline) if campaign.origin else (campaign.baseline, None)
+    )
+    return create_branch(Mirror(store.home), first, chosen, branch or name, message, earlier)
 
 
 def winner_patch(store: Store, campaign: Campaign, commit: str | None = None) -> bytes:
-    return Mirror(store.home).patch(campaign.baseline.commit, chosen_commit(store, campaign, commit))
+    """After `--from`, it has the earlier winner's changes too, unless the user's folder has them already."""
+    mirror, base = Mirror(store.home), campaign.baseline.commit
+    if campaign.origin:
+        first, then = campaign.origin.first_baseline, mirror.files(base)
+        changed = changed_paths(mirror.files(first.commit), then)
+        now = read_files(first.folder, changed) if first.folder and first.folder.is_dir() else {}
+        base = first.commit if set(changed_paths(now, then)).intersection(changed) else base
+    return mirror.patch(base, chosen_commit(store, campaign, commit))
 
 
 def chosen_commit(store: Store, campaign: Campaign, name: str | None) -> str:

@@ -8,7 +8,16 @@ import typer
 
 from vero import api, cli
 from vero.cli.experiments import By, check_gate, refuse_detached_gate, report_estimate
-from vero.cli.flags import Agent, Detach, DryRun, FailUnder, Suite, campaign_flags, optimizer_flags, run_flags
+from vero.cli.flags import (
+    CampaignAgent,
+    CampaignSuite,
+    Detach,
+    DryRun,
+    FailUnder,
+    campaign_flags,
+    optimizer_flags,
+    run_flags,
+)
 from vero.cli.frame import Json, Unseal, group, shares
 from vero.cli.output import print_json, say, with_progress
 
@@ -33,9 +42,12 @@ CampaignId = Annotated[str, typer.Argument(metavar="ID", help="A campaign's id, 
 @commands.command()
 @shares(rules=campaign_flags, settings=run_flags, options=optimizer_flags)
 def optimize(
-    agent: Agent,
-    suite: Suite,
-    optimizer: Annotated[str, typer.Option(metavar="NAME", help="One of `vero optimizers`, or a TOML file.")],
+    *,
+    agent: CampaignAgent = None,
+    suite: CampaignSuite = None,
+    optimizer: Annotated[
+        list[str], typer.Option(metavar="NAME", help="One of `vero optimizers`, or a TOML file; repeatable.")
+    ],
     rules: "CampaignSettings",
     settings: "RunSettings",
     options: dict[str, Any],
@@ -56,6 +68,9 @@ def optimize(
           --goal cost --margin 0.05
       vero optimize --agent ./agent --suite tasks.csv --model {model} \\
           --optimizer claude-code --optimizer-model {optimizer_model} --budget 8 --max-cost 20
+      vero optimize --agent ./agent --suite tasks.csv --model {model} \\
+          --optimizer search --optimizer gepa --parallel 2 --budget 16
+      vero optimize --from c1 --optimizer search --budget 8
     """
     given: dict[str, Any] = {"rules": rules, "settings": settings, "optimizer": optimizer}
     given |= {"optimizer_model": optimizer_model, "optimizer_options": options}
@@ -78,24 +93,35 @@ def report(verdict: "api.campaigns.Verdict", as_json: bool, fail_under: float | 
 @campaign.command()
 @shares(rules=campaign_flags, settings=run_flags)
 def start(
-    agent: Agent,
-    suite: Suite,
+    *,
+    agent: CampaignAgent = None,
+    suite: CampaignSuite = None,
     rules: "CampaignSettings",
     settings: "RunSettings",
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Open a campaign, make its worktree, and score the baseline on train and validation, uncharged."""
+    """Open a campaign, make its worktree, and score the baseline on train and validation, uncharged.
+
+    \b
+    Examples:
+      vero campaign start --agent ./agent --suite tasks.csv --model {model} --budget 8
+      vero campaign start --from c1 --budget 8 --parallel 2      for two optimizers of your own
+    """
     if dry_run:
         report_estimate(partial(api.estimate, agent, suite, settings, rules=rules), as_json)
         return
     verdict = with_progress(api.start, agent, suite, rules=rules, settings=settings)
     if as_json:
-        print_json(verdict.model_dump(include={"id", "worktree", "baseline", "budget"}))
+        several = ["optimizers"] if verdict.optimizers else []
+        print_json(verdict.model_dump(include={"id", "worktree", "baseline", "budget", *several}))
         return
     cli.views.show_verdict(verdict)
-    say(f"Edit the worktree, and evaluate it through `vero tool {verdict.id}` or `vero mcp {verdict.id}`.")
-    say(f"`vero campaign instructions {verdict.id}` prints what to tell a coding agent.")
+    for each in verdict.optimizers:
+        say(f"The worktree of {each.name} is {each.worktree}")
+    which = f"{verdict.id} --as NAME" if verdict.optimizers else verdict.id
+    say(f"Edit the worktree, and evaluate it through `vero tool {which}` or `vero mcp {which}`.")
+    say(f"`vero campaign instructions {which}` prints what to tell a coding agent.")
     say(f"End with `vero campaign finish {verdict.id}`.")
 
 

@@ -15,6 +15,11 @@ def _flag(name: str, metavar: str | None, text: str) -> Any:
 
 Agent = Annotated[str, _flag("--agent", "A", "A folder, FOLDER@REV, a built-in agent, or oracle.")]
 Suite = Annotated[str, _flag("--suite", "S", "A data file, a suite's folder, or a built-in suite.")]
+CampaignAgent = Annotated[str | None, _flag("--agent", "A", "A folder, FOLDER@REV or a built-in agent.")]
+CampaignSuite = Annotated[
+    str | None, _flag("--suite", "S", "A data file, a suite's folder, or a built-in suite.")
+]
+As = Annotated[str | None, _flag("--as", "NAME", "Which of the campaign's several optimizers this is.")]
 Split = Annotated[Literal["train", "validation", "test", "all"], Option(help="The tasks to run.")]
 FailUnder = Annotated[
     float | None, _flag("--fail-under", "X", "Exit 4 unless complete and scoring X or more.")
@@ -156,6 +161,12 @@ def campaign_flags(
         _flag("--until-decided", None, "Score on test in batches, and stop once the verdict is settled."),
     ] = False,
     max_attempts: MaxAttempts = None,
+    parallel: Annotated[
+        int | None, _flag("--parallel", "N", "N of each optimizer at once, each in its own worktree.")
+    ] = None,
+    continues: Annotated[
+        str | None, _flag("--from", "ID", "Start from this campaign's winner, with what it learned.")
+    ] = None,
 ) -> "CampaignSettings":
     return _settings("CampaignSettings", locals())  # type: ignore[no-any-return]
 
@@ -198,7 +209,8 @@ def optimizer_flags(
         str | None, _flag("--optimizer-price", "IN,OUT", "Its model's dollars per million tokens.")
     ] = None,
     optimizer_option: Annotated[
-        list[str] | None, _flag("--optimizer-option", "KEY=VALUE", "Any other, such as web=true; repeatable.")
+        list[str] | None,
+        _flag("--optimizer-option", "KEY=VALUE", "Any other, as in web=true or gepa.seed=2; repeatable."),
     ] = None,
 ) -> dict[str, Any]:
     given = {

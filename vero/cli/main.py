@@ -27,7 +27,7 @@ from vero.system.errors import VeroError, suggest
 from vero.system.home import Home
 from vero.system.signals import stop_on_signals
 
-_NEVER_A_DEFAULT = {"token", "output", "json", "unseal", "version", "args", "from", "commit"}
+_NEVER_A_DEFAULT = {"token", "output", "json", "unseal", "version", "args", "commit", "as"}
 _COMMANDS_ON_STORED_WORK = {"resume", "rerun", "regrade"}
 """These keep the caps and scorer that were stored, whatever the defaults say."""
 _ONLY_FOR_RUNS = {"mine": ("model", "price", "limit")}
@@ -64,6 +64,8 @@ def _for_command(command: Any, values: dict[str, Any], known: set[str]) -> dict[
     for parameter in command.params:
         for key in {flag[2:] for flag in parameter.opts if flag.startswith("--")} - _NEVER_A_DEFAULT:
             known.add(key)
+            if key == "from" and parameter.name != "continues":
+                continue
             if key in _ONLY_FOR_RUNS.get(command.name, ()):
                 continue
             if key == "by" and (values.get(key) in _RANKED_BY) != (command.name == "leaderboard"):

@@ -23,7 +23,7 @@ from vero.cli.output import print_table, say, say_once
 from vero.records.stop_reason import StopReason
 from vero.records.suite import SPLITS
 from vero.records.trial import MARKS
-from vero.reports import goal_wording, wording
+from vero.reports import goal_wording, team_wording, wording
 from vero.reports.group_tables import group_table
 from vero.system.text import clip, first_few, printable
 
@@ -235,18 +235,20 @@ def _show_outcome(result: Comparison | CampaignResult) -> None:
 
 def show_verdict(verdict: CampaignResult) -> None:
     by = f", by {verdict.optimizer}" if verdict.optimizer else ""
+    by += f", from the winner of {verdict.continues}" if verdict.continues else ""
     say(
         f"Campaign {verdict.id}: {verdict.agent} on {verdict.suite}, {verdict.model or 'no model'}{by}",
         "bold",
     )
     say()
     print_table(
-        ("commit", *SPLITS, "", "change"),
+        ("commit", *SPLITS, "", *(["by"] if verdict.optimizers else []), "change"),
         (
             (
                 row.commit[:8],
                 *(_cell(row.experiments.get(split)) for split in SPLITS),
                 ", ".join(filter(None, ("winner" if row == verdict.winner else "", stale_mark(row.stale)))),
+                *([team_wording.made_by(row)] if verdict.optimizers else []),
                 row.message,
             )
             for row in verdict.commits
@@ -265,6 +267,8 @@ def show_verdict(verdict: CampaignResult) -> None:
     if lift := wording.lift_sentence(verdict):
         say(lift)
     _show_ratios(verdict)
+    if gain := team_wording.since_first_sentence(verdict):
+        say(gain)
     _show_groups(verdict)
     used = [
         f"{amount(line.used)} of {amount(line.limit)} {name.replace('_', ' ')}"
@@ -275,11 +279,16 @@ def show_verdict(verdict: CampaignResult) -> None:
         cost += f" ({dollars(verdict.cost_without_reuse_usd)} without reuse)"
     say(f"Used {', '.join(used)}. Cost: {cost}.")
     _show_model_costs(verdict, "  ")
+    if verdict.optimizers:
+        print_table(team_wording.OPTIMIZER_HEADERS, team_wording.optimizer_rows(verdict))
+        for line in team_wording.team_sentences(verdict):
+            say(line)
     _show_findings(verdict)
     if verdict.reason:
         say(f"{verdict.status.capitalize()}: {verdict.reason}", "yellow")
     if verdict.state != "closed":
-        say(f"The campaign is {verdict.state}, so test is sealed. Its worktree is {verdict.worktree}")
+        where = "worktrees are in" if verdict.optimizers else "worktree is"
+        say(f"The campaign is {verdict.state}, so test is sealed. Its {where} {verdict.worktree}")
     elif not verdict.winner:
         say("The campaign was abandoned, and has no verdict.")
 

@@ -85,7 +85,7 @@ def instructions_for(
     files = str(observation_folder(store, campaign)) if options.observe == "files" else None
     worktree = str(Commits(store, campaign).worktree.folder)
     variables = TemplateVariables.of(store, campaign, worktree, tools, files)
-    shell = None if toolbox else f"vero tool {campaign.name}"
+    shell = None if toolbox else " ".join(["vero", "tool", *_which(store, campaign)])
     return render_instructions(options.template, variables.model_copy(update={"shell": shell}))
 
 
@@ -132,7 +132,7 @@ def configuration(
     # -P: the client may start it in the worktree, whose files must not shadow vero's imports.
     start: clients.Settings = {
         "command": sys.executable,
-        "args": ["-P", "-m", "vero", "mcp", campaign.name, *options.flags()],
+        "args": ["-P", "-m", "vero", "mcp", *_which(store, campaign), *options.flags()],
     }
     home: clients.Settings = {"VERO_HOME": str(store.home.root)}
     if client == "claude-code":
@@ -142,6 +142,10 @@ def configuration(
     server = clients.codex_http(_url(port)) if port else start | passed
     lines = [f"{key} = {toml_value(value)}" for key, value in clients.codex_config(server).items()]
     return "\n".join(["[mcp_servers.vero]", *lines])
+
+
+def _which(store: Store, campaign: Campaign) -> list[str]:
+    return [campaign.name, *(["--as", store.member] if store.member else [])]
 
 
 def _url(port: int) -> str:

@@ -5,8 +5,12 @@ from pathlib import Path
 
 from pydantic import Field
 
+from vero.campaign.attempts import attempts_of, most_telling
+from vero.campaign.commits import Commits
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.evaluation import plan_of
+from vero.campaign.inheritance import Lesson, inheritance_of, notes_of
+from vero.campaign.shares import team_of
 from vero.campaign.verdict import budget_lines
 from vero.engine.must_pass import must_pass_tasks
 from vero.engine.plan import Plan
@@ -21,6 +25,31 @@ from vero.system.home import content_folder
 
 DEFAULT_TEMPLATE = "evidence-based"
 LARGEST_TEMPLATE = 200_000
+MOST_TRIED, MOST_NOTES = 20, 20
+
+
+class TeamBrief(Frozen):
+    """What one of several optimizers is told of the others."""
+
+    you: str
+    others: tuple[str, ...]
+    rounds: bool
+    """Whether vero runs them, in rounds."""
+    round: int
+    start: str
+    tried: tuple[str, ...]
+
+    @classmethod
+    def of(cls, store: Store, campaign: Campaign, name: str) -> "TeamBrief":
+        team, attempts = team_of(store, campaign), attempts_of(store, campaign)
+        return cls(
+            you=name,
+            others=tuple(member.name for member in team.members if member.name != name),
+            rounds=campaign.optimizer is not None,
+            round=team.round,
+            start=team.member(name).start[:10],
+            tried=tuple(each.line for each in most_telling(attempts, MOST_TRIED)) if attempts[1:] else (),
+        )
 
 
 class TemplateVariables(Frozen):
@@ -50,6 +79,10 @@ class TemplateVariables(Frozen):
     must_pass: int = 0
     """How many train tasks a commit may not break."""
     chats: bool = False
+    team: TeamBrief | None = None
+    lessons: tuple[Lesson, ...] = ()
+    notes: tuple[str, ...] = ()
+    """The latest of an earlier campaign's or round's."""
 
     @classmethod
     def of_plan(cls, plan: Plan) -> "TemplateVariables":
@@ -77,6 +110,12 @@ class TemplateVariables(Frozen):
         return cls.of_plan(plan_of(campaign)).model_copy(
             update={
                 "worktree": worktree,
+                "editable": Commits(store, campaign).agent.editable,
+                "team": TeamBrief.of(store, campaign, store.member) if store.member else None,
+                "lessons": inheritance_of(store, campaign).lessons,
+                "notes": tuple(
+                    notes_of(store, campaign.id)[-MOST_NOTES:] if store.member or campaign.origin else ()
+                ),
                 "goal": campaign.rules.goal,
                 "margin": campaign.rules.margin,
                 "ratio_limits": campaign.rules.ratio_limits,

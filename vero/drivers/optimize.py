@@ -9,9 +9,11 @@ from vero.campaign.commits import Commits
 from vero.campaign.evaluation import payer_of
 from vero.campaign.finish import finish_campaign
 from vero.campaign.resumption import lease_campaign, resume_evaluations
+from vero.campaign.shares import begin_round
 from vero.campaign.start import StudyCell, create_campaign, score_baseline
 from vero.drivers.protocol import Assignment, ModelOptions, Optimizer
-from vero.drivers.registry import make_driver
+from vero.drivers.registry import make_driver, members_of
+from vero.drivers.team import Rounds, form_team
 from vero.engine.executor import EXECUTORS
 from vero.engine.plan import Plan, needs_of
 from vero.gateway.billing import no_price
@@ -38,20 +40,24 @@ async def open_campaign(
     **cell: Unpack[StudyCell],
 ) -> Campaign:
     """Checks and stores a campaign. With no optimizer, the user's own will call the tools from outside the sandbox."""
+    team = form_team(optimizer, rules, plan.snapshot.commit)
     if optimizer:
         plan = await check_optimizer(store, plan, optimizer)
     described = optimizer.model_dump(mode="json") if optimizer else None
-    exposed = not (optimizer and make_driver(optimizer).isolated)
-    return await create_campaign(store, plan, rules, progress, optimizer=described, exposed=exposed, **cell)
+    exposed = not (optimizer and all(make_driver(each).isolated for each in members_of(optimizer)))
+    return await create_campaign(
+        store, plan, rules, progress, optimizer=described, exposed=exposed, team=team, **cell
+    )
 
 
 async def check_optimizer(store: Store, plan: Plan, optimizer: Optimizer) -> Plan:
     """Raises if the optimizer cannot run this plan. Returns the plan, limited to the files that it may edit."""
-    driver = make_driver(optimizer)
-    if optimizer.resources_only:
-        plan = _resources_only(plan, optimizer)
-    await driver.check(store, plan)
-    return plan
+    members, limited = members_of(optimizer), plan
+    for each in members:
+        driver = make_driver(each)
+        limited = _resources_only(plan, each) if each.resources_only else plan
+        await driver.check(store, limited)
+    return limited if all(each.resources_only for each in members) else plan
 
 
 async def check_dry_run(
@@ -63,8 +69,11 @@ async def check_dry_run(
     """
     check_images(plan.settings.sandbox, needs_of(plan.suite, tasks, plan.settings).image)
     EXECUTORS.load(plan.settings.executor)
-    if optimizer is None:
-        return []
+    members = members_of(optimizer) if optimizer else []
+    return [warning for each in members for warning in await _check_without_key(scratch, plan, each)]
+
+
+async def _check_without_key(scratch: Home, plan: Plan, optimizer: Optimizer) -> list[str]:
     options = getattr(make_driver(optimizer), "options", None)
     if isinstance(options, ModelOptions) and (model := options.model(optimizer.model, plan.settings)):
         if (options.max_cost or plan.settings.max_cost) and not pricing_of(model):
@@ -101,14 +110,17 @@ async def run_campaign(store: Store, campaign: Campaign, progress: Progress) -> 
         async with lease_campaign(store, campaign):
             await score_baseline(store, campaign, progress)
             await resume_evaluations(store, campaign, progress)
+            if (team := store.campaigns.get(campaign.id).team) and not team.round:
+                begin_round(store, campaign, {member.name: member.start for member in team.members})
             if campaign.optimizer is None:
-                return campaign
-            worktree = Commits(store, campaign).worktree.folder
-            toolbox = toolbox_for(store, campaign, progress)
-            driver = make_driver(Optimizer.model_validate(campaign.optimizer))
+                return store.campaigns.get(campaign.id)
             try:
                 async with timed(store, payer_of(campaign, None, "evaluation")):
-                    await driver.run(Assignment(store, campaign, worktree, toolbox, progress))
+                    await (
+                        Rounds(store, campaign, progress).run()
+                        if team
+                        else _run_alone(store, campaign, progress)
+                    )
             except OverBudget as spent:
                 if spent.code == StopReason.STUDY_CAP:
                     raise
@@ -116,3 +128,9 @@ async def run_campaign(store: Store, campaign: Campaign, progress: Progress) -> 
             if paused := store.experiments.one(campaign_id=campaign.id, reason=StopReason.STUDY_CAP):
                 raise VeroError(f"{paused.label} reached the cap of its study.", StopReason.STUDY_CAP)
     return await finish_campaign(store, store.campaigns.get(campaign.id), progress)
+
+
+async def _run_alone(store: Store, campaign: Campaign, progress: Progress) -> None:
+    worktree, toolbox = Commits(store, campaign).worktree.folder, toolbox_for(store, campaign, progress)
+    driver = make_driver(Optimizer.model_validate(campaign.optimizer))
+    await driver.run(Assignment(store, campaign, worktree, toolbox, progress))

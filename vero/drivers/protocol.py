@@ -9,6 +9,7 @@ from typing import Protocol
 
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator
 
+from vero.campaign.shares import team_of
 from vero.drivers.instructions import DEFAULT_TEMPLATE, shipped_templates
 from vero.engine.plan import Plan
 from vero.gateway.models import canonical
@@ -104,6 +105,24 @@ class Assignment:
     toolbox: Toolbox
     progress: Progress
 
+    @property
+    def start(self) -> str:
+        """The commit at which the worktree began: the baseline, or in a later round one of the best so far."""
+        member = self.store.member
+        return (
+            team_of(self.store, self.campaign).member(member).start
+            if member
+            else self.campaign.baseline.commit
+        )
+
+    @property
+    def seed(self) -> int:
+        """Differs among the copies of one optimizer and among rounds, so that each can try something else."""
+        if not self.store.member:
+            return 0
+        team = team_of(self.store, self.campaign)
+        return team.member(self.store.member).seed + (team.round - 1) * len(team.members)
+
 
 class Driver(Protocol):
     """Built from an `Optimizer`. One that runs an optimizer outside vero's sandbox says so in `isolated`."""
@@ -115,4 +134,7 @@ class Driver(Protocol):
         """Refuses, before anything is spent, a campaign that it could not carry out."""
 
     async def run(self, assignment: Assignment) -> None:
-        """Works until it is done or the budget is spent. After a crash it is called again, to resume."""
+        """Works until it is done or the budget is spent. After a crash it is called again, to resume.
+
+        As one of several it is called once in each round, and its budget is its share of that round.
+        """

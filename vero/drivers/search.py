@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import random
 
 from vero.analysis.formatting import percent
 from vero.campaign.disclosure import ResultsView
@@ -89,9 +90,19 @@ class _Run:
         self._view, plan = ResultsView(assignment.store, campaign), plan_of(campaign)
         self._resource = _examples_resource(campaign.agent)
         self._train = shuffled(self._view.tasks(plan.suite, "train"))
+        self._seed = assignment.seed
+        if self._seed:
+            random.Random(self._seed).shuffle(self._train)
         self._train_size = len(plan.tasks("train"))
         self._solved = {example.id: example for example in solved_examples(self._train)}
         self._worked: dict[str, Example] = {}
+        self._start = self._lines_at(assignment.start)
+        added = set(self._start) - set(self._lines_at(campaign.baseline.commit))
+        by_line = (
+            {each.line(self._resource.retrieval): each for each in self._solved.values()} if added else {}
+        )
+        self._chosen = {line: by_line[line] for line in self._start if line in added and line in by_line}
+        """In a later round, the fixed examples that earlier ones added. The search may swap or drop these."""
 
     async def climb(self, limits: SearchLimits) -> None:
         """Every set is scored on validation, from which the campaign then picks its winner."""
@@ -99,6 +110,10 @@ class _Run:
         train, validation = self._view.experiments(purpose="baseline")[:2]
         score, top = self._view.summary(validation).score, -math.inf
         worked, bare = HillClimb([], limits), HillClimb(self._pool(), limits)
+        if self._chosen:
+            scored = self._view.experiments(commit=self._assignment.start, split="validation", complete=True)
+            top = (self._view.summary(scored[0]).score if scored else None) or 0.0
+            bare.continue_from(tuple(self._chosen.values()), top)
         await asyncio.to_thread(self._learn, train, worked, bare)
         strategies = self._strategies(limits, worked, bare)
         unexamined: tuple[Strategy, Proposal] | None = None
@@ -124,7 +139,12 @@ class _Run:
 
     def _strategies(self, limits: SearchLimits, worked: HillClimb, bare: HillClimb) -> list[Strategy]:
         """In the order in which they are first tried."""
-        if limits.examples == "fixed" or not self._resource.retrieval:
+        # A bank is the same for every copy of the search and in every round, so only the first tries it.
+        if (
+            limits.examples == "fixed"
+            or not self._resource.retrieval
+            or (self._seed and limits.examples == "auto")
+        ):
             return [worked, bare]
 
         def retrieving(examples: dict[str, Example]) -> list[Strategy]:
@@ -159,7 +179,7 @@ class _Run:
 
     async def save(self, limits: SearchLimits) -> None:
         """Drops the agent's own examples. One that has none gets a few, which may shorten its model's replies."""
-        budget, own = await self._budget(), [line for line in self._own() if line.strip()]
+        budget, own = await self._budget(), [line for line in self._start if line.strip()]
         trim = Trim(own)
         while self._asked < budget and (kept := trim.propose()) is not None:
             reply = await self._try(kept, f"Keep {len(kept)} of {len(own)} examples")
@@ -199,15 +219,16 @@ class _Run:
         path.write_bytes(b"\n".join([*lines, b""]))
 
     def _lines(self, examples: Examples) -> list[bytes]:
-        return [*self._own(), *(example.line(self._resource.retrieval) for example in examples)]
+        own = [line for line in self._start if line not in self._chosen]
+        known, added = set(own), (example.line(self._resource.retrieval) for example in examples)
+        return [*own, *(line for line in added if line not in known)]
 
     def _pool(self) -> list[Example]:
         return [self._solved[task.id] for task in self._train[:POOL_SIZE] if task.id in self._solved]
 
-    def _own(self) -> list[bytes]:
-        """The lines of the baseline's examples."""
-        files = Mirror(self._assignment.store.home).files(self._assignment.campaign.baseline.commit)
-        return files[self._resource.file].content.splitlines()
+    def _lines_at(self, commit: str) -> list[bytes]:
+        file = Mirror(self._assignment.store.home).files(commit).get(self._resource.file)
+        return file.content.splitlines() if file else []
 
     async def _evaluate(self, split: str, message: str, **request: object) -> EvaluationReply:
         self._asked += 1

@@ -82,6 +82,11 @@ class HillClimb(Strategy):
         self._tries: Counter[str] = Counter()
         self._random = random.Random(0)
 
+    def continue_from(self, examples: Examples, score: float) -> None:
+        """Takes a set that is already scored as the best so far."""
+        self._seen.add(examples)
+        self.observe(examples, score)
+
     def propose(self) -> Proposal | None:
         """A set not yet tried, or None when no move finds one."""
         for _ in range(len(self._moves) + 1 if self.pool else 0):

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from vero.budget.ledger import OverBudget
 from vero.campaign.commits import Commits
 from vero.campaign.evaluation import payer_of
+from vero.campaign.shares import own_unspent
 from vero.drivers.protocol import Assignment, ModelOptions, Optimizer
 from vero.drivers.trajectory import record
 from vero.engine.plan import Plan
@@ -55,7 +56,9 @@ class OptimizerModelClient:
 
     @property
     def steps(self) -> int:
-        return self.store.calls.count(campaign_id=self.campaign.id, role="optimizer")
+        return self.store.calls.count(
+            campaign_id=self.campaign.id, role="optimizer", member=self.store.member
+        )
 
     async def ask(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """The model's next message."""
@@ -95,13 +98,15 @@ async def open_model_client(
     progress: Progress = SILENT,
 ) -> AsyncIterator[OptimizerModelClient]:
     model = options.model(model_name, campaign.settings)
-    spent = store.calls.spend(campaign_id=campaign.id, role="optimizer")
+    spent = store.calls.spend(campaign_id=campaign.id, role="optimizer", member=store.member)
+    own_cap = options.max_cost and max(0.0, options.max_cost - (spent.cost_usd or 0.0))
+    caps = [cap for cap in (own_cap, own_unspent(store, campaign).get("dollars")) if cap is not None]
     grant = Grant(
         role="optimizer",
         model=model,
         payer=payer_of(campaign, None, "run"),
         campaign=campaign.id,
-        max_cost=options.max_cost and max(0.0, options.max_cost - (spent.cost_usd or 0.0)),
+        max_cost=min(caps, default=None),
         max_calls=options.max_steps - spent.calls,
     )
     async with Gateway(store, progress) as gateway, gateway.issue(grant) as session:
@@ -147,7 +152,7 @@ class SupervisedDriver(ABC, Generic[Options]):
                 ending = await self._supervise(assignment)
             finally:
                 commits.save_leftovers(assignment.progress)
-            if len(commits.all()) == 1 and not store.campaigns.get(campaign.id).submitted:
+            if len(commits.all()) == 1 and not (store.campaigns.get(campaign.id).submitted or store.member):
                 raise OptimizerFailed(f"{ending} It made no edit that could be kept.", "no_edit")
         except VeroError as error:
             record(store, campaign.id, "end", error.message, {"error": error.message})

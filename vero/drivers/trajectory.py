@@ -3,6 +3,7 @@
 from pydantic import JsonValue
 
 from vero.campaign.holdout import HOLDOUT_STEP
+from vero.campaign.inheritance import INHERITED
 from vero.gateway.transcript import reply_turns, turns
 from vero.records.call import Exchange
 from vero.records.frozen import Frozen
@@ -21,12 +22,17 @@ class TrajectoryStep(Frozen):
     title: str
     commit: str | None
     content: JsonValue
+    optimizer: str | None = None
+    round: int | None = None
+    """These two are set in a campaign with several optimizers."""
 
 
 def trajectory(store: Store, campaign: Campaign) -> list[TrajectoryStep]:
     """It holds only what the optimizer itself saw, so it needs no unsealing."""
     steps = [
-        step for step in store.steps.find(campaign_id=campaign.id) if step.kind not in (CONTEXT, HOLDOUT_STEP)
+        step
+        for step in store.steps.find(campaign_id=campaign.id)
+        if step.kind not in (CONTEXT, HOLDOUT_STEP, INHERITED)
     ]
     return [
         TrajectoryStep(
@@ -35,6 +41,8 @@ def trajectory(store: Store, campaign: Campaign) -> list[TrajectoryStep]:
             kind=step.kind,
             title=step.title,
             commit=step.commit,
+            optimizer=step.member,
+            round=step.round,
             content=store.artifacts.get_json(step.artifact) if step.artifact else None,
         )
         for number, step in enumerate(sorted(steps, key=lambda step: step.created_at), 1)

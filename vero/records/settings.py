@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Annotated, Literal
 
 from pydantic import (
+    AliasChoices,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -26,6 +27,7 @@ Price = tuple[NonNegativeFloat, NonNegativeFloat]
 """Dollars per million tokens, in and out."""
 
 DEFAULT_TIMEOUT = 300.0
+MOST_OPTIMIZERS = 32
 Attempts = Annotated[int, Field(ge=1, le=1000)]
 MAX_ATTEMPTS = 5
 """At each task, when scoring until decided. A higher `repeat` still holds."""
@@ -235,6 +237,10 @@ class CampaignSettings(Goal):
     reuse: bool = True
     until_decided: bool = False
     max_attempts: Attempts = MAX_ATTEMPTS
+    parallel: int = Field(1, ge=1, le=MOST_OPTIMIZERS)
+    """How many of each optimizer work at once."""
+    continues: str | None = Field(None, validation_alias=AliasChoices("continues", "from", "from_"))
+    """`--from`: the campaign whose winner is the baseline."""
 
     def caps(self, settings: RunSettings) -> list[BudgetLimit]:
         """Every cap of the campaign. Of two on the same thing, the lower holds."""

@@ -7,6 +7,8 @@ from pydantic import Field, JsonValue
 from vero.records.agent import Snapshot
 from vero.records.frozen import Frozen
 
+TEAM = "team"
+"""The `driver` of several optimizers that are named as one. Their configurations are its option `members`."""
 MemberState = Literal["working", "waiting", "done", "failed"]
 """One that is `waiting` has ended its part of a round."""
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from vero.analysis import formatting
 from vero.records.suite import SPLITS
-from vero.reports import charts, goal_wording, wording
+from vero.reports import charts, goal_wording, team_wording, wording
 from vero.reports.group_tables import group_table
 from vero.reports.study_tables import constants, tables_of
 from vero.system.text import clip, first_few, printable
@@ -41,7 +41,7 @@ def _environment(html: bool) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (formatting, wording, goal_wording):
+    for module in (formatting, wording, team_wording, goal_wording):
         environment.filters |= dict(getmembers(module, isfunction))
     for draw in (charts.commits_chart, charts.cost_chart, charts.frontier_chart, charts.score_bar):
         environment.filters[draw.__name__] = lambda *values, draw=draw: Markup(draw(*values))

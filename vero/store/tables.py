@@ -228,7 +228,9 @@ class Experiment(Job, table=True):
     @property
     def chosen(self) -> bool:
         """Whether someone picked its tasks. Batches are a seeded sample, which nobody picked."""
-        return self.task_ids is not None and not self.looks and self.purpose != "final"
+        return (
+            self.task_ids is not None and not self.looks and self.purpose not in ("final", "first_baseline")
+        )
 
     @property
     def label(self) -> str:

@@ -27,7 +27,8 @@ class _Entry(Frozen):
 class OptimizerEntry(_Entry):
     main_key = "optimizer"
 
-    optimizer: str
+    optimizer: str | Annotated[tuple[str, ...], Field(min_length=1)]
+    """Several work together, in each of the cell's campaigns."""
     name: str | None = None
     model: str | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict)
@@ -108,7 +109,9 @@ class StudyFile(Frozen):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> "StudyFile":
-        if not self.agents and not all(entry.agent for entry in self.suites):
+        if self.campaign.continues and (self.agents or any(entry.agent for entry in self.suites)):
+            raise ValueError("with 'from' the agent is that campaign's winner, so leave the agents out")
+        if not (self.agents or self.campaign.continues or all(entry.agent for entry in self.suites)):
             raise ValueError("'agents' is missing")
         given = self.model_fields_set
         if self.optimizers and "split" in given:

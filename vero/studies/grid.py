@@ -9,7 +9,7 @@ from typing import Any
 
 from vero.drivers.instructions import shipped_templates
 from vero.drivers.protocol import CodingOptions, Optimizer, with_absolute_paths
-from vero.drivers.registry import load_optimizer, make_driver, shipped_optimizers
+from vero.drivers.registry import as_team, load_optimizers, make_driver, members_of, shipped_optimizers
 from vero.gateway.models import canonical, with_canonical_names
 from vero.records.agent import ORACLE, STORED
 from vero.records.frozen import Frozen, digest
@@ -160,6 +160,8 @@ def _targets(file: StudyFile, base: Path) -> Iterator[tuple[str, str, Setting, t
             for other in file.transfer.models
             if canonical(other.model) != own.settings.model
         ]
+        if earlier := file.campaign.continues:
+            yield f"the winner of {earlier}", earlier, own, tuple(others)
         for agent in [entry.agent] if entry.agent else file.agents:
             yield agent, _agent(agent, base), own, tuple(others)
 
@@ -206,19 +208,32 @@ def _methods(
     entry: OptimizerEntry, templates: tuple[str, ...], base: Path
 ) -> Iterator[tuple[Optimizer, str | None]]:
     """An optimizer that reads no instructions, or names its own, is not multiplied by the templates."""
-    own_file = entry.optimizer not in shipped_optimizers() and entry.optimizer.endswith(".toml")
-    source = str(base / Path(entry.optimizer).expanduser()) if own_file else entry.optimizer
-    found = load_optimizer(source, entry.model, with_absolute_paths(entry.options, base))
-    found = found.model_copy(update={"name": entry.name or found.name})
-    instructed = isinstance(getattr(make_driver(found), "options", None), CodingOptions)
+    sources = [
+        str(base / Path(name).expanduser())
+        if name not in shipped_optimizers() and name.endswith(".toml")
+        else name
+        for name in ([entry.optimizer] if isinstance(entry.optimizer, str) else entry.optimizer)
+    ]
+    members = members_of(load_optimizers(sources, entry.model, entry.options, base))
+    instructed = any(map(_is_instructed, members))
     for template in templates if templates and instructed and "template" not in entry.options else [None]:
-        options = found.options | (with_absolute_paths({"template": template}, base) if template else {})
-        chosen, shipped = options.get("template"), shipped_templates()
-        if isinstance(chosen, str) and chosen not in shipped and not Path(chosen).is_file():
-            raise VeroError(
-                f"There is no template {chosen}. {suggest(Path(chosen).name, shipped)}", "bad_template"
-            )
-        yield found.model_copy(update={"options": options}), template
+        found = as_team([_with_template(each, template, base) for each in members])
+        yield found.model_copy(update={"name": entry.name or found.name}), template
+
+
+def _is_instructed(optimizer: Optimizer) -> bool:
+    return isinstance(getattr(make_driver(optimizer), "options", None), CodingOptions)
+
+
+def _with_template(optimizer: Optimizer, template: str | None, base: Path) -> Optimizer:
+    given = {"template": template} if _is_instructed(optimizer) and template else {}
+    options = optimizer.options | with_absolute_paths(given, base)
+    chosen, shipped = options.get("template"), shipped_templates()
+    if isinstance(chosen, str) and chosen not in shipped and not Path(chosen).is_file():
+        raise VeroError(
+            f"There is no template {chosen}. {suggest(Path(chosen).name, shipped)}", "bad_template"
+        )
+    return optimizer.model_copy(update={"options": options})
 
 
 def _rules(file: StudyFile, budget: BudgetLimit | None) -> CampaignSettings:

@@ -5,6 +5,7 @@ from typing import Literal
 from vero.analysis.caveats import Caveat
 from vero.analysis.ratios import Ratios
 from vero.analysis.statistics import Interval, Verdict
+from vero.campaign.contributions import OptimizerResult
 from vero.records.frozen import Frozen
 from vero.records.goal import GoalName
 from vero.studies.grid import GridCoordinates
@@ -40,6 +41,10 @@ class CellResult(Frozen):
     verdict: Verdict | None = None
     ratios: Ratios | None = None
     """A campaign's verdict under its goal, and its winner's cost and latency over the baseline's."""
+    winner_by: str | None = None
+    """The optimizer that made the winner; `vero` for a combination, and null if the baseline won."""
+    optimizers: tuple[OptimizerResult, ...] = ()
+    """If its campaign has several."""
 
 
 class Group(Frozen):

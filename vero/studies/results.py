@@ -25,6 +25,7 @@ from vero.analysis.statistics import (
 )
 from vero.analysis.summary import is_synthetic, task_means
 from vero.campaign.audit import findings
+from vero.campaign.contributions import authorship, optimizer_results
 from vero.campaign.disclosure import ResultsView, rounded
 from vero.campaign.verdict import caveats_of
 from vero.records.goal import SCORE, Goal
@@ -174,6 +175,9 @@ class _Reader:
             )
             more: dict[str, Any] = {"isolated": job.isolated, "findings": found, "stale": tuple(lift.stale)}
             more |= {"goal": lift.goal, "verdict": lift.verdict, "ratios": Ratios(**lift.ratio_fields())}
+            if author := authorship(store, job).get(job.winner or ""):
+                more["winner_by"] = author.optimizer or "vero"
+            more["optimizers"] = tuple(optimizer_results(store, job))
             result = result.model_copy(update=more | _trust(caveats_of(job, lift, audit)))
         else:
             scores, spend = self._scores(job), store.calls.spend(experiment_id=job.id)

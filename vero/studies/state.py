@@ -8,7 +8,10 @@ from pydantic import Field
 
 from vero.budget.ledger import Ledger
 from vero.campaign.disclosure import ResultsView
+from vero.campaign.inheritance import earlier_campaign, winner_as_agent
 from vero.drivers.optimize import check_optimizer
+from vero.drivers.registry import members_of
+from vero.drivers.team import form_team
 from vero.engine.chosen_tasks import choose_tasks
 from vero.engine.inputs import Stale
 from vero.engine.jobs import busy
@@ -130,7 +133,13 @@ class Planner:
         others = list(suites.values())
         for key, cell in {agent_key(cell): cell for cell in cells}.items():
             setting = cell.setting
-            now = plan_in(Mirror(home), home, cell.agent, setting.suite, setting.settings, progress, others)
+            continues = cell.rules and cell.rules.continues
+            agent = (
+                winner_as_agent(self.store, earlier_campaign(self.store, continues), Mirror(home))
+                if continues
+                else cell.agent
+            )
+            now = plan_in(Mirror(home), home, agent, setting.suite, setting.settings, progress, others)
             pinned = self.state.agents.setdefault(key, PinnedAgent(snapshot=now.snapshot, config=now.agent))
             if (pinned.snapshot.tree, pinned.snapshot.included) != (now.snapshot.tree, now.snapshot.included):
                 progress.say(
@@ -142,7 +151,8 @@ class Planner:
         cells = self.state.grid.cells
         runs = [setting.settings for cell in cells for setting in (cell.setting, *cell.transfers)]
         models = [model for run in runs for model in (run.model, run.judge_model)]
-        warn_of_retirement(progress, *models, *(cell.optimizer.model for cell in cells if cell.optimizer))
+        models += [each.model for cell in cells if cell.optimizer for each in members_of(cell.optimizer)]
+        warn_of_retirement(progress, *models)
 
     async def check(self, study: Study | None) -> None:
         """Tries each model, sandbox and optimizer that is still needed, once."""
@@ -156,6 +166,9 @@ class Planner:
                     seen.add(key)
                     with _prefix_errors(f"{cell.place.agent} on {setting.name}"):
                         await self._check_run(self._capped(cell, setting), splits, cell)
+            if pending and cell.rules:
+                with _prefix_errors(cell.place.label):
+                    form_team(cell.optimizer, cell.rules, "")
             if pending and cell.optimizer and (use := (cell.place.target, cell.place.method)) not in seen:
                 seen.add(use)
                 with _prefix_errors(cell.place.label):

@@ -36,6 +36,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 def toml_value(value: JsonValue) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -11,6 +11,7 @@ from vero.toolsets.dataset_viewer import DatasetViewer
 from vero.toolsets.experiment_runner import ExperimentRunner
 from vero.toolsets.experiment_viewer import ExperimentViewer
 from vero.toolsets.observations import ObservedToolbox
+from vero.toolsets.team import Share, Team
 from vero.toolsets.toolbox import Toolbox
 
 Observe = Literal["tools", "files"]
@@ -44,6 +45,8 @@ def toolbox_for(
 ) -> Toolbox:
     """With `observe="files"`, files replace the two viewers. Call the tools inside `toolbox.ready()`."""
     kinds = [*(CORE if observe == "tools" else (ExperimentRunner,)), *map(OPTIONAL_TOOLSETS.load, enabled)]
+    if store.member:
+        kinds += [Team] if campaign.optimizer else [Team, Share]
     toolsets = [*(kind(store, campaign.id, progress) for kind in kinds), *more]
     return (Toolbox if observe == "tools" else ObservedToolbox)(store, campaign.id, toolsets)
 

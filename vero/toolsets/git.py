@@ -25,7 +25,7 @@ class Git(WorktreeTools):
             | {"experiments": {e.name: e.split for e in experiments if e.commit == commit.commit}}
             for commit in reversed(await asyncio.to_thread(self.commits.all))
         ]
-        return page({"head": self.campaign.head}, "commits", commits, offset, limit)
+        return page({"head": self.commits.head()}, "commits", commits, offset, limit)
 
     @tool
     async def diff(

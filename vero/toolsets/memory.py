@@ -4,12 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from vero.campaign.inheritance import NOTE, notes_of
 from vero.records.frozen import Frozen
 from vero.store.tables import Step
 from vero.toolsets.toolbox import Limit, Offset, Reply, page, tool
 from vero.toolsets.toolset import Toolset
 
-NOTE, PLAN = "note", "plan"
+PLAN = "plan"
 
 
 class PlanItem(Frozen):
@@ -31,7 +32,7 @@ class Notes(Toolset):
         return page({}, "notes", self.all(), offset, limit)
 
     def all(self) -> list[str]:
-        return [step.title for step in self.store.steps.find(campaign_id=self.campaign_id, kind=NOTE)]
+        return notes_of(self.store, self.campaign_id)
 
 
 class Planner(Toolset):
@@ -46,5 +47,7 @@ class Planner(Toolset):
     @tool
     async def read(self) -> Reply:
         """Your plan as you last wrote it."""
-        last = self.store.steps.one(campaign_id=self.campaign_id, kind=PLAN, newest_first=True)
+        last = self.store.whole.steps.one(
+            campaign_id=self.campaign_id, member=self.store.member, kind=PLAN, newest_first=True
+        )
         return {"steps": self.store.artifacts.get_json(last.artifact) if last and last.artifact else []}

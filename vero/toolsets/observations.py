@@ -26,7 +26,7 @@ REFRESH_SECONDS = 1.0
 
 
 def observation_folder(store: Store, campaign: Campaign) -> Path:
-    return store.home.folder("observations") / f"{campaign.name}-{campaign.uid[:6]}"
+    return store.home.folder("observations") / f"{campaign.name}-{campaign.uid[:6]}" / (store.member or "")
 
 
 def observation_mounts(store: Store, campaign: Campaign) -> list[Mount]:
@@ -52,7 +52,7 @@ class ObservedToolbox(Toolbox):
 
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         self._folder.chmod(0o755)
         suite = (await asyncio.to_thread(plan_of, self._viewer.campaign)).suite
         self._write("info.json", await DatasetViewer(self._store, self._campaign_id).info())

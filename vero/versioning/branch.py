@@ -14,8 +14,13 @@ from vero.versioning.objects import list_tree, write_commit, write_tree
 from vero.versioning.repository import Repository
 
 
-def create_branch(mirror: Mirror, baseline: Snapshot, winner: str, name: str, message: str) -> str:
-    """Leaves the user's files, index and HEAD alone, and moves no branch that exists. Returns the branch."""
+def create_branch(
+    mirror: Mirror, baseline: Snapshot, winner: str, name: str, message: str, earlier: Snapshot | None = None
+) -> str:
+    """Leaves the user's files, index and HEAD alone, and moves no branch that exists. Returns the branch.
+
+    `earlier` is the winner from which this one was made. If that was applied, the branch goes on from its commit.
+    """
     repository = Repository.around(baseline.folder) if baseline.folder and baseline.folder.is_dir() else None
     if not (repository and baseline.source_commit and repository.git.resolve(baseline.source_commit)):
         raise VeroError(
@@ -36,6 +41,18 @@ def create_branch(mirror: Mirror, baseline: Snapshot, winner: str, name: str, me
     if baseline.committed_tree:
         before = _without_submodule_changes(repository, head, committed, start)
         head = advance(head, before, start, "Add the uncommitted work that the campaign started from")
+    if earlier:
+        kept = {path: start[path] for path in earlier.left_out if path in start}
+        between, final = mirror.files(earlier.commit) | kept, kept | final
+        head = advance(head, start, between, "Add the winner that the campaign started from")
+        since = git.text(
+            "log", "--reverse", "--format=%T %H", "--branches", f"^{baseline.source_commit}", "--"
+        )
+        tree = _tree_of(git, head)
+        head, start = (
+            next((line.split()[1] for line in since.splitlines() if line.startswith(tree)), head),
+            between,
+        )
     head = advance(head, start, final, message)
 
     for number in count(1):

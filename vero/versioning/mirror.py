@@ -201,20 +201,25 @@ class Worktree:
             raise VeroError(f"The worktree {self.folder} is gone. `vero campaign resume` makes it again.")
         return read_files(self.folder, list_folder(self.folder, tracked))
 
-    def point_at(self, commit: str) -> None:
-        """Makes a commit the worktree's HEAD, as `git reset` would: the files stay as they are."""
+    def add(self, commit: str) -> None:
+        """Copies a commit and its history into the worktree's git directory."""
         git, refs = self.mirror.git, self.git_folder / "refs"
         kept = refs / "vero" / commit
         if not kept.exists():
             known = "".join(f"^{ref.name}\n" for ref in refs.glob(f"vero/{'[0-9a-f]' * 40}"))
             pack = str(self.git_folder / "objects" / "pack" / "pack")
             git.run("pack-objects", "--quiet", "--revs", pack, stdin=f"{commit}\n{known}".encode())
+            write_ref(self.git_folder, f"refs/vero/{commit}", commit)
+
+    def point_at(self, commit: str) -> None:
+        """Makes a commit the worktree's HEAD, as `git reset` would: the files stay as they are."""
+        self.add(commit)
+        git = self.mirror.git
         # Callers hold a lock of their own, so a lock here is that of a git that was killed.
         (self.git_folder / "next-index.lock").unlink(missing_ok=True)
         git.run("read-tree", commit, env={"GIT_INDEX_FILE": str(self.git_folder / "next-index")})
         (self.git_folder / "next-index").replace(self.git_folder / "index")
-        for ref in (f"refs/vero/{commit}", "refs/heads/campaign"):
-            write_ref(self.git_folder, ref, commit)
+        write_ref(self.git_folder, "refs/heads/campaign", commit)
 
     def _fill(self, folder: Path, commit: str) -> None:
         write_files(folder, self.mirror.files(commit))

@@ -175,6 +175,11 @@ def _message(subject: str, included_digest: str | None) -> str:
     return f"{subject}{_INCLUDED}{included_digest}" if included_digest else subject
 
 
+def commit_as_snapshot(mirror: Mirror, files: Files, like: Snapshot) -> str:
+    """A first commit of these files, from which `vero:COMMIT` gets the name and included files of `like`."""
+    return mirror.commit(mirror.write_tree(files), None, _message(f"Snapshot of {like.name}", like.included))
+
+
 def _stored(mirror: Mirror, name: str, hidden: Hidden, progress: Progress) -> Snapshot:
     mirror.fetch(name)
     commit = mirror.git.resolve(name)
