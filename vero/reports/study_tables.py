@@ -17,10 +17,12 @@ from vero.analysis.formatting import (
     stale_mark,
 )
 from vero.analysis.statistics import Interval
+from vero.campaign.contributions import OptimizerResult
 from vero.records.goal import MEASURES
 from vero.reports.goal_wording import ratio_note, times
 from vero.studies.grid import GridCoordinates
 from vero.studies.records import CellResult, Difference, Group, Overall, StudyResults, TransferResult
+from vero.system.text import clip
 
 _Scores = Sequence[float | None]
 
@@ -114,6 +116,15 @@ def tables_of(study: StudyResults) -> list[Table]:
             [{"Id": _link(row.campaign)} | where(row.place) | _transfer(row) for row in study.transfer],
         ),
         Table(
+            "Optimizers that shared a campaign",
+            "Each one's cost is that of its own model calls and of the evaluations that it asked for.",
+            [
+                {"Id": _link(cell.id)} | where(cell.place) | _member(cell, each)
+                for cell in study.cells
+                for each in cell.optimizers
+            ],
+        ),
+        Table(
             "Cells",
             "",
             [{"Id": _link(cell.id)} | where(cell.place) | _cell(cell, lifts) for cell in study.cells],
@@ -133,7 +144,8 @@ def flat_rows(study: StudyResults) -> list[dict[str, object]]:
     for kind, results in parts.items():
         for result in results:
             row: dict[str, object] = {"row": kind, **dict(result.place)}
-            for name, value in result.model_dump(exclude={"place", "experiments", "goal", "ratios"}).items():
+            left_out = {"place", "experiments", "goal", "ratios", "winner_by", "optimizers"}
+            for name, value in result.model_dump(exclude=left_out).items():
                 if name.endswith("interval"):
                     row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
                 elif name == "caveats":
@@ -147,6 +159,16 @@ def flat_rows(study: StudyResults) -> list[dict[str, object]]:
         low, high = each.interval or (None, None)
         own = each.model_dump(exclude={"repeats", "interval", "stale"}) | {"stale": ", ".join(each.stale)}
         rows.append({"row": "difference", **own, "interval_low": low, "interval_high": high})
+    for cell in study.cells:
+        for member in cell.optimizers:
+            spent = member.model_dump(include={"cost_usd", "commits", "evaluations", "optimizer_cost_usd"})
+            which = {
+                "id": cell.id,
+                "status": member.state,
+                "member": member.name,
+                "won": member.name == cell.winner_by,
+            }
+            rows.append({"row": "optimizer", **dict(cell.place), "repeat": cell.repeat, **which, **spent})
     columns = dict.fromkeys(name for row in rows for name in row)
     return [columns | row for row in rows]
 
@@ -227,6 +249,19 @@ def _difference(row: Difference, study: StudyResults) -> dict[str, Entry]:
         "B": Entry(row.b),
         **where,
         "Repeats": Entry("{} and {}".format(*row.repeats)),
+    }
+
+
+def _member(cell: CellResult, member: OptimizerResult) -> dict[str, Entry]:
+    failed = member.state == "failed"
+    return {
+        "Name": Entry(member.name, "made the winner" if member.name == cell.winner_by else ""),
+        "Commits": Entry(str(member.commits)),
+        "Evaluations": Entry(str(member.evaluations)),
+        "Cost": Entry(dollars(member.cost_usd)),
+        "State": Entry(
+            member.state, clip(member.reason or "", 200) if failed else "", "worse" if failed else ""
+        ),
     }
 
 
