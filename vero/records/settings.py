@@ -231,6 +231,8 @@ class CampaignSettings(Goal):
     """Evaluations: one commit on one split."""
     limits: tuple[BudgetLimit, ...] = ()
     """Further caps, beside those of `RunSettings`."""
+    probes: int = Field(5, ge=0, le=1000)
+    """Runs on a few train tasks that use no evaluation."""
     hide_budget: bool = False
     holdout: Literal["all", "winner"] = "all"
     racing: bool = True
