@@ -24,6 +24,7 @@ Purpose = Literal[
     "run",
     "baseline",
     "evaluation",
+    "probe",
     "selection",
     "final",
     "validate",
