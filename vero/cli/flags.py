@@ -151,6 +151,7 @@ def campaign_flags(
     max_cost_ratio: MaxCostRatio = None,
     max_latency_ratio: MaxLatencyRatio = None,
     holdout: Annotated[Literal["all", "winner"], Option(help="The commits to score on test.")] = "all",
+    probes: Annotated[int, _flag("--probes", "N", "Runs on up to 3 train tasks that use no evaluation.")] = 5,
     hide_budget: Annotated[
         bool, _flag("--hide-budget", None, "Do not tell the optimizer its budget.")
     ] = False,
