@@ -47,7 +47,7 @@ def campaign_command(campaign: Campaign) -> str:
     words += ["--budget", str(rules.budget)]
     for limit in rules.limits:
         words += ["--cap", f"{'.'.join(filter(None, (limit.split, limit.resource)))}={limit.amount:.12g}"]
-    words += setting_flags(rules, {*Goal.model_fields, "until_decided", "max_attempts", "parallel"})
+    words += setting_flags(rules, {*Goal.model_fields, "probes", "until_decided", "max_attempts", "parallel"})
     switches = {
         "--holdout=winner": rules.holdout == "winner",
         "--hide-budget": rules.hide_budget,
