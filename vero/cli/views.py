@@ -24,7 +24,8 @@ from vero.records.stop_reason import StopReason
 from vero.records.suite import SPLITS
 from vero.records.trial import MARKS
 from vero.reports import goal_wording, team_wording, wording
-from vero.reports.group_tables import group_table
+from vero.reports.group_tables import GroupTable, group_table
+from vero.reports.voice_tables import voice_tables
 from vero.system.text import clip, first_few, printable
 
 if TYPE_CHECKING:
@@ -72,16 +73,22 @@ def show_experiment(summary: Summary) -> None:
         )
         say(f"start   {startup} ({starts})")
     _show_groups(summary)
+    for table in voice_tables(summary.voice_tax):
+        _show_table(table)
     show_remarks(wording.remarks(summary))
     _show_ending(summary)
 
 
 def _show_groups(result: Summary | Comparison | CampaignResult) -> None:
     if table := group_table(result):
-        say()
-        headers = [printable(header) for header in table.headers]
-        print_table(headers, table.rows, wrap=headers[:1])
-        say(table.note)
+        _show_table(table)
+
+
+def _show_table(table: GroupTable) -> None:
+    say()
+    headers = [printable(header) for header in table.headers]
+    print_table(headers, table.rows, wrap=headers[:1])
+    say(table.note)
 
 
 def _show_ending(summary: Summary) -> None:
@@ -118,7 +125,8 @@ _MOST_METRICS = 40
 
 def _show_metrics(summary: Summary) -> None:
     # The json scorer has a metric for each key, and keys may be data.
-    metrics = dict([*(summary.metrics or {}).items()][:_MOST_METRICS])
+    own = [(name, mean) for name, mean in (summary.metrics or {}).items() if not name.startswith("speech.")]
+    metrics = dict(own[:_MOST_METRICS])
     width = max(map(len, metrics), default=0)
     for name, mean in metrics.items():
         if mean.value is None:
@@ -126,7 +134,7 @@ def _show_metrics(summary: Summary) -> None:
         else:
             partly = f" (in {mean.trials} of the trials)" if mean.trials != summary.trials.scored else ""
             say(f"        {name:{width}}  {mean.value:.3g}{partly}")
-    if more := len(summary.metrics or ()) - len(metrics):
+    if more := len(own) - len(metrics):
         say(f"        and {more:,} more metrics, which --json has")
 
 

@@ -79,6 +79,8 @@ class TemplateVariables(Frozen):
     must_pass: int = 0
     """How many train tasks a commit may not break."""
     chats: bool = False
+    spoken: bool = False
+    transcription_model: str | None = None
     team: TeamBrief | None = None
     lessons: tuple[Lesson, ...] = ()
     notes: tuple[str, ...] = ()
@@ -99,6 +101,8 @@ class TemplateVariables(Frozen):
             suite=plan.suite.name,
             description=plan.suite.description or "",
             must_pass=len(must_pass_tasks(plan)),
+            spoken=any(task.form_of for task in plan.suite.tasks[:1]),
+            transcription_model=plan.settings.transcription_model,
             chats=any(task.messages for task in plan.suite.select("train")),
         )
 

@@ -14,7 +14,7 @@ Words = list[str]
 _LONGEST_REPLY = 4000
 _SKIPPED = {"a", "an", "the"}
 _SEPARATORS = {PAUSE, STOP, "and", "then"}
-_DENIALS = {"not", "never", "nor", "neither", "cannot", "except"}
+_DENIALS = {"not", "never", "nor", "neither", "cannot", "except", "wrong", "incorrect"}
 _HEDGES = {"or", "maybe", "perhaps", "possibly"}
 _BOUNDS = {"than", "least", "most", "between", "over", "under"}
 _PREPOSITIONS = {"in", "for", "after", "of", "at", "with", "per", "from", "on", "by", "over", "across"}
@@ -61,7 +61,7 @@ class Spoken(MatchingScorer[Extraction]):
         if len(answer) > _LONGEST_REPLY:
             return Grade(score=0.0, feedback=f"The reply has over {_LONGEST_REPLY:,} characters.")
         reply = _Reply(answer, task)
-        if reply.words in reply.targets:
+        if reply.words in reply.targets or answer.strip() in accepted(task):
             return Grade(score=1.0, feedback="The reply is an accepted answer.")
         for target in reply.targets:
             if places := [*_places(reply.words, target)]:
@@ -148,7 +148,8 @@ class _Reply:
         if listed or (_is_number(before) and not self._gaps[start]):
             return "lists more than that"
         unit = _unit(words[end]) if end < len(words) and not self._gaps[end] else None
-        if unit and unit not in self._units:
+        own = {_unit(t[-1]) for t in self.targets if t[:-1] == words[start:end]} - {None}
+        if unit and unit not in (own or self._units):
             return "gives another unit"
         for n in range(end, len(words)):
             # As in "22 in 4 years".
