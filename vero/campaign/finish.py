@@ -10,6 +10,7 @@ from vero.analysis.goals import choose_winner
 from vero.campaign.audit import audit_commit, audit_winner
 from vero.campaign.batches import Batches, resize
 from vero.campaign.commits import LEFT, Commits
+from vero.campaign.crashes import CRASHES, never_ran_through
 from vero.campaign.evaluation import build_experiment, get_or_create_experiment, payer_of, plan_of, wait
 from vero.campaign.first_baseline import first_snapshot
 from vero.campaign.must_pass import check_commit
@@ -27,6 +28,7 @@ from vero.records.agent import Snapshot
 from vero.records.progress import Progress
 from vero.records.stop_reason import StopReason
 from vero.records.suite import Split, Task
+from vero.store.notices import add_notices
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Purpose
 from vero.system.errors import VeroError
@@ -78,7 +80,8 @@ def abandon_campaign(store: Store, campaign: Campaign) -> Campaign:
 def evaluated_commits(store: Store, campaign: Campaign) -> list[str]:
     """The baseline, then the commits that have an experiment, in the order of their first, then any left over."""
     rows = sorted(store.experiments.columns("id", "commit", "reason", "purpose", campaign_id=campaign.id))
-    rows = [row for row in rows if row.purpose != "first_baseline"]
+    # A probe does not count, or it would buy its commit a score on validation.
+    rows = [row for row in rows if row.purpose not in ("first_baseline", "probe")]
     ran = [row.commit for row in rows if row.reason not in StopReason.REFUNDED]
     tried = {row.commit for row in rows}
     steps = store.steps.find(campaign_id=campaign.id, kind=LEFT)
@@ -144,6 +147,8 @@ class _FinalScoring:
             await self._measure_first_baseline()
         if campaign.rules.holdout == "all":
             for commit in evaluated_commits(store, campaign):
+                if commit not in (winner, campaign.baseline.commit) and self._only_crashes(commit):
+                    continue
                 self._match_sample(commit)
                 experiment = await self._score(commit, "test", "final")
                 if experiment.reason in StopReason.OUTAGE:
@@ -151,6 +156,13 @@ class _FinalScoring:
                 if experiment.reason == StopReason.BUDGET_EXHAUSTED:
                     self.progress.say("The money ran out, so some commits have no test score.")
                     break
+
+    def _only_crashes(self, commit: str) -> bool:
+        if crashes := never_ran_through(self.store, self.campaign, commit):
+            notice = f"{commit[:8]} was not run on test: {CRASHES} that it was given."
+            for line in add_notices(self.store.campaigns, self.campaign.id, [notice]):
+                self.progress.say(f"Notice: {line}")
+        return crashes
 
     async def _measure(self, winner: str) -> None:
         both = [self._prepare(commit, "test", "final") for commit in (self.campaign.baseline.commit, winner)]
