@@ -6,11 +6,12 @@ listing one, ask whether an agent that has read a held-out task could spell it o
 
 from collections.abc import Collection
 from functools import cached_property
+from statistics import fmean
 from typing import Any, Literal, TypeVar
 
 from vero.analysis.caveats import is_trusted
 from vero.analysis.comparison import Comparison, compare
-from vero.analysis.ratios import Ratios
+from vero.analysis.ratios import Ratios, by_unit, usage_of
 from vero.analysis.summary import Summary, summarize
 from vero.analysis.trace import Trace, trace
 from vero.budget.ledger import Balance, Ledger
@@ -20,10 +21,11 @@ from vero.campaign.shares import as_own_budget
 from vero.engine.inputs import current_suite, tasks_of
 from vero.engine.jobs import Work
 from vero.records.frozen import Frozen
-from vero.records.goal import MEASURES, SCORE, Goal
+from vero.records.goal import MEASURES, SCORE, Goal, Measure
 from vero.records.ids import kind_of
 from vero.records.stop_reason import StopReason
 from vero.records.suite import SplitChoice, Suite, Task
+from vero.records.units import units_of
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Trial
 from vero.system.errors import Refusal, VeroError
@@ -312,6 +314,17 @@ class ResultsView:
 
     def summary(self, experiment: Experiment) -> Summary:
         return self.policy.limit_summary(experiment, summarize(self.store, experiment))
+
+    def trial_usage(self, experiment: Experiment) -> dict[Measure, float | None] | None:
+        """One trial's mean cost and latency, as if no call had been reused. Held-out tasks give them rounded."""
+        if not experiment.complete or (level := self.level(experiment)) == "nothing":
+            return None
+        usage, units = usage_of(self.store, experiment), units_of(self.store.trials.scores(experiment.id))
+        means: dict[Measure, float | None] = dict.fromkeys(MEASURES)
+        for measure in MEASURES:
+            if each := by_unit(usage, measure, usage[measure], units):
+                means[measure] = fmean(each) if level == "everything" else rounded(fmean(each))
+        return means
 
     def trials(self, experiment: Experiment, **filters: Any) -> list[Trial]:
         self.require_everything(experiment)
