@@ -10,6 +10,7 @@ from vero.budget.ledger import Ledger, OverBudget
 from vero.campaign.audit import audit_commit
 from vero.campaign.commits import Commits, Committed
 from vero.campaign.must_pass import check_commit
+from vero.campaign.probes import probe_tasks, require_probe_left
 from vero.campaign.racing import Race, return_unspent
 from vero.campaign.reserve import FinalScoringReserve
 from vero.campaign.shares import changing_team, charge_share, refund_share
@@ -32,6 +33,8 @@ from vero.system.errors import Refusal
 from vero.system.text import clip
 
 POLL_SECONDS = 0.1
+ASKED_FOR: tuple[Purpose, ...] = ("evaluation", "probe")
+"""The experiments that an optimizer asks for."""
 
 
 class Request(Frozen):
@@ -40,6 +43,7 @@ class Request(Frozen):
     commit: str | None = None
     task_ids: list[str] | None = None
     fresh: bool = False
+    probe: bool = False
 
 
 class Admitted(Frozen):
@@ -53,19 +57,20 @@ def evaluate(store: Store, campaign: Campaign, request: Request) -> Admitted:
     require_open(campaign)
     split, plan, commits = _split(request), plan_of(campaign), Commits(store, campaign)
     chosen = None if request.task_ids is None else _train_tasks(plan.suite, request.task_ids)
+    purpose: Purpose = "evaluation"
+    if request.probe:
+        split, purpose, chosen = "train", "probe", probe_tasks(plan.suite, chosen)
     if request.commit:
         committed = Committed(commit=commits.find(request.commit), left_out=[])
     else:
         committed = commits.snapshot(request.message)
-    wanted = build_experiment(
-        campaign, plan, commits.snapshot_of(committed.commit), split, "evaluation", chosen
-    )
+    wanted = build_experiment(campaign, plan, commits.snapshot_of(committed.commit), split, purpose, chosen)
     wanted.message = clip(store.artifacts.clean(request.message or committed.commit.message), 500)
     try:
         experiment, charged, start = admit(store, wanted, request.fresh)
     except OverBudget as refusal:
         raise Refusal(
-            f"The budget of {refusal.balance.name.replace('_', ' ')} cannot cover this evaluation. You can still "
+            f"The budget of {refusal.balance.name.replace('_', ' ')} cannot cover this {purpose}. You can still "
             f"view results, and submit any commit; this one is {committed.commit.commit}.",
             refusal.code,
         ) from None
@@ -151,10 +156,8 @@ async def run_evaluation(store: Store, experiment_id: int, progress: Progress = 
             return_unspent(store, ended)
         final_reserve.set_aside()
 
-    final_reserve.set_aside(
-        starting=experiment if experiment.purpose in ("evaluation", "selection") else None
-    )
-    preflight = partial(_preflight, store, experiment) if experiment.purpose == "evaluation" else None
+    final_reserve.set_aside(starting=experiment if experiment.purpose in (*ASKED_FOR, "selection") else None)
+    preflight = partial(_preflight, store, experiment) if experiment.purpose in ASKED_FOR else None
     # Built on first use, since the leader's answers may first be graded again.
     race = cache(partial(Race, store, experiment))
     return await run_experiment(
@@ -217,7 +220,7 @@ def payer_of(campaign: Campaign, split: Split | None, purpose: Purpose) -> Payer
         owners=owners,
         split=split,
         final=purpose in ("final", "first_baseline"),
-        capped_by_dollars_only=purpose != "evaluation",
+        capped_by_dollars_only=purpose not in ASKED_FOR,
     )
 
 
@@ -238,7 +241,9 @@ def build_experiment(
         payer=payer_of(campaign, split, purpose),
         reuse_scope=f"{campaign.uid}:{split}" if campaign.rules.reuse else None,
     )
-    experiment.request_key = digest(snapshot.tree, split, experiment.tasks_digest)
+    experiment.request_key = digest(
+        snapshot.tree, purpose if purpose == "probe" else split, experiment.tasks_digest
+    )
     return experiment
 
 
@@ -260,6 +265,8 @@ def admit(store: Store, wanted: Experiment, fresh: bool) -> tuple[Experiment, bo
         if experiment and experiment.complete and not fresh:
             return experiment, False, False
         charged = experiment is None or experiment.complete or experiment.reason in StopReason.REFUNDED
+        if charged and wanted.purpose == "probe":
+            require_probe_left(store, campaign)
         if charged:
             Ledger(store).admit(wanted.payer, price_of(wanted))
             charge_share(store, campaign, wanted.split, price_of(wanted))
@@ -279,7 +286,8 @@ def admit(store: Store, wanted: Experiment, fresh: bool) -> tuple[Experiment, bo
 def price_of(experiment: Experiment) -> dict[str, float]:
     """What one evaluation is charged up front. A zero only requires that the resource is not used up."""
     trials = experiment.tasks * experiment.settings.repeat
-    return {"evaluations": 1, "trials": trials, "tokens": 0, "dollars": 0, "seconds": 0}
+    price: dict[str, float] = {"trials": trials, "tokens": 0, "dollars": 0, "seconds": 0}
+    return price if experiment.purpose == "probe" else {"evaluations": 1, **price}
 
 
 def require_open(campaign: Campaign) -> None:

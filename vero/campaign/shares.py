@@ -99,7 +99,8 @@ def charge_share(store: Store, campaign: Campaign, split: str, price: Amounts) -
     if not store.member:
         return
     for name, left in own_unspent(store, campaign).items():
-        if left <= 0 and name.rpartition("_")[0] in ("", split):
+        on_split, _, resource = name.rpartition("_")
+        if left <= 0 and on_split in ("", split) and resource in price:
             raise Refusal(
                 f"Your share of the {name.replace('_', ' ')} is used. You can still view results, and submit any "
                 "commit. Keep what you learned in a note, and stop.",
@@ -117,7 +118,7 @@ def _count(store: Store, campaign_id: int, name: str, split: str, price: Amounts
         charged = dict(held.team.member(name).charged)
         for resource in _COUNTED:
             for key in (resource, f"{split}_{resource}"):
-                charged[key] = max(0, charged.get(key, 0) + sign * price[resource])
+                charged[key] = max(0, charged.get(key, 0) + sign * price.get(resource, 0))
         held.change(name, charged=charged)
 
 
