@@ -16,7 +16,7 @@ MemberState = Literal["working", "waiting", "done", "failed"]
 class Member(Frozen):
     """One of a campaign's optimizers. Amounts are keyed as the budget is: `evaluations`, `train_trials`, `dollars`."""
 
-    name: str
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,199}$")
     """Unique in the campaign, and the name of its worktree's folder."""
     optimizer: dict[str, JsonValue] | None = None
     """Its configuration, if vero runs it."""
