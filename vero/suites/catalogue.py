@@ -23,6 +23,7 @@ class Entry:
     file: Path | None
     folder: Path
     """Where the data is: beside the definition, or in the cache if it is downloaded."""
+    tier: str | None = None
 
     def missing(self) -> list[Download]:
         return [each for each in self.definition.download if not self.copy_of(each).exists()]
@@ -44,6 +45,8 @@ class Entry:
         return replace(self, definition=self.definition.model_copy(update={"data": data}))
 
     def part_names(self) -> list[str]:
+        if self.definition.tiers:
+            return list(self.definition.tiers.names)
         return [Path(each.name).stem for each in self.definition.download] if self.definition.parts else []
 
     def only(self, downloads: list[Download]) -> "Entry":
@@ -110,15 +113,14 @@ def _cached(name: str, definition: Definition) -> Path:
 
 
 def _part(whole: Entry, part: str) -> Entry | None:
-    if not whole.definition.parts:
+    if not (names := whole.part_names()):
         return None
-    downloads = dict(zip(whole.part_names(), whole.definition.download, strict=True))
-    if part not in downloads:
-        raise VeroError(
-            f"The suite {whole.name} has no part '{part}'. {suggest(part, downloads)}", "not_found"
-        )
+    if part not in names:
+        raise VeroError(f"The suite {whole.name} has no part '{part}'. {suggest(part, names)}", "not_found")
     name = f"{whole.name}/{part}"
-    return replace(whole.only([downloads[part]]), name=name, source=name)
+    if whole.definition.tiers:
+        return replace(whole, name=name, source=name, tier=part)
+    return replace(whole.only([whole.definition.download[names.index(part)]]), name=name, source=name)
 
 
 def _hugging_face(source: str) -> Entry:

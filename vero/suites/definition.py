@@ -100,6 +100,16 @@ class Download(Frozen):
         return self.url or self.git or f"the Hugging Face data set {self.huggingface}"
 
 
+class Tiers(Frozen):
+    """Subsets of the tasks, each also a suite of its own, NAME/TIER."""
+
+    file: str
+    """A JSON object with a list of task ids for each."""
+    whole: str
+    """The list that the suite's own name stands for."""
+    names: Names
+
+
 class Definition(Frozen):
     name: str | None = None
     description: str = ""
@@ -114,6 +124,7 @@ class Definition(Frozen):
     """Ids of tasks to leave out."""
     parts: bool = False
     """Whether each download is also a suite of its own, NAME/PART."""
+    tiers: Tiers | None = None
     download: tuple[Download, ...] = ()
     data: Data = Data()
     speech: Speech | None = None

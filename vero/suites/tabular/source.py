@@ -1,11 +1,12 @@
 """The task sources for rows of data: a suite with a definition, and data files without one."""
 
+import json
 from pathlib import Path
 
 from vero.records.frozen import file_digest
 from vero.records.suite import Suite
 from vero.suites.catalogue import Entry, absolute, find_entry
-from vero.suites.definition import Data, Definition
+from vero.suites.definition import Data, Definition, Tiers
 from vero.suites.protocol import TaskSource
 from vero.suites.registry import SOURCES
 from vero.suites.splits import SPELLINGS
@@ -13,6 +14,7 @@ from vero.suites.spoken.source import spoken, written_suite
 from vero.suites.tabular.assembly import assemble
 from vero.suites.tabular.files.inspect_log import scorer_of
 from vero.system.errors import VeroError
+from vero.system.text import first_few
 
 
 class DefinedSuite:
@@ -49,7 +51,8 @@ def load_entry(entry: Entry, scorer: str | None) -> Suite:
     if entry.missing():
         fix = f"Run `vero suites fetch {entry.source}`."
         absent = {Path(each.name).stem for each in entry.missing()}
-        if ready := [f"{entry.name}/{part}" for part in entry.part_names() if part not in absent]:
+        ready = [f"{entry.name}/{part}" for part in entry.part_names() if part not in absent]
+        if ready and entry.definition.parts:
             notes.append(f"These parts of it are ready: {', '.join(ready)}.")
         raise VeroError(" ".join([f"The suite {entry.name} is not fetched.", fix, *notes]), "not_fetched")
     if (speech := entry.definition.speech) and speech.suite:
@@ -61,6 +64,8 @@ def load_entry(entry: Entry, scorer: str | None) -> Suite:
     excluded = set(entry.definition.exclude)
     if unknown := sorted(excluded - {task.id for task in suite.tasks}):
         notes.append(f"{entry.file} excludes tasks that the suite does not have: {', '.join(unknown)}.")
+    if tiers := entry.definition.tiers:
+        excluded |= _outside_tier(entry, tiers, {task.id for task in suite.tasks})
     own = [entry.folder] if entry.definition.download else []
     suite = suite.model_copy(
         update={
@@ -73,6 +78,17 @@ def load_entry(entry: Entry, scorer: str | None) -> Suite:
         }
     )
     return spoken(suite, speech) if speech else suite
+
+
+def _outside_tier(entry: Entry, tiers: Tiers, ids: set[str]) -> set[str]:
+    file, name = entry.folder / tiers.file, entry.tier or tiers.whole
+    try:
+        listed = set(map(str, json.loads(file.read_bytes())[name]))
+    except (OSError, ValueError, LookupError, TypeError):
+        raise VeroError(f"{file} has no list of task ids named '{name}'.", "bad_suite") from None
+    if absent := sorted(listed - ids):
+        raise VeroError(f"{file} lists tasks that are not there: {first_few(absent)}.", "bad_suite")
+    return ids - listed
 
 
 def _delegate(entry: Entry, name: str, scorer: str | None) -> Suite:
