@@ -146,7 +146,9 @@ reply = u.urlopen(u.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions",
 print(json.load(reply)["usage"]["total_tokens"])
 END"""
     summary, result = trial_of(store, make_task(tmp_path / "task"), f"{FIX}\n{ask}", model="openai/any")
-    assert summary.metrics["efficiency"].value == 50_000 / (50_000 + int(result.output.answer))
+    assert summary.metrics["efficiency"].value == pytest.approx(
+        0.7 * 50_000 / (50_000 + int(result.output.answer)) + 0.3 * 25 / 26
+    )
     assert summary.metrics["readability"].value == 1
 
 

@@ -81,7 +81,10 @@ class PatchFormat(ABC):
                 timeout=self.agent_seconds(task),
                 env={**checkout.env, "PATH": path, "VERO_TASK_PATH": path},
             )
-            facts: dict[str, JsonValue] = {"tokens": await stage.link.tokens()}
+            facts: dict[str, JsonValue] = {
+                "tokens": await stage.link.tokens(),
+                "steps": (await stage.link.activity()).calls,
+            }
             try:
                 patch = await checkout.patch()
                 changes = await checkout.changes(patch)
@@ -110,12 +113,14 @@ class PatchFormat(ABC):
             except BadPatch as error:
                 raise VerifierError(error.message) from None
             result = await self.grade_patch(stage, checkout, filtered, text)
-        tokens = output.facts.get("tokens")
+        tokens, steps = output.facts.get("tokens"), output.facts.get("steps")
         metrics = {
             "functional": Metric(value=result.functional),
             "quality": await asyncio.to_thread(patch_metrics.analyzed, "quality", filtered.kept),
             "security": await asyncio.to_thread(patch_metrics.analyzed, "security", filtered.kept),
-            "efficiency": patch_metrics.efficiency(tokens if isinstance(tokens, int) else 0),
+            "efficiency": patch_metrics.efficiency(
+                tokens if isinstance(tokens, int) else 0, steps if isinstance(steps, int) else None
+            ),
             "readability": await judge_readability(stage, task.instruction, text),
         }
         return Grade(
