@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from vero.api.campaigns import *  # noqa: F403
     from vero.api.changes import check as check
     from vero.api.checks import check_model as check_model
+    from vero.api.efforts import run_efforts as run_efforts
     from vero.api.maintenance import delete as delete
     from vero.api.results import *  # noqa: F403
     from vero.api.running import *  # noqa: F403
@@ -32,7 +33,8 @@ _EXPORTS = {
     "api.checks": ("check_model", "ModelCheck"),
     "api.maintenance": ("delete",),
     "api.results": ("experiments", "summary", "compare", "trials", "trace", "table", "Trial", "Trace"),
-    "api.running": ("run", "resume", "rerun", "regrade", "stop", "Interrupted"),
+    "api.running": ("run", "resume", "rerun", "regrade", "regrade_many", "stop", "Interrupted"),
+    "api.efforts": ("run_efforts",),
     "api.common": ("Summary", "Comparison"),
     "records.progress": ("Progress",),
     "records.settings": ("RunSettings", "CampaignSettings"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import vero
 
 if TYPE_CHECKING:
-    from vero.api import campaigns, checks, maintenance, reports, results, scaffold, studies, suites  # noqa: F401
+    from vero.api import campaigns, checks, efforts, maintenance, reports, results, scaffold, studies, suites  # noqa: F401
 
 _RELEASED = {
     "resume_in_background": ("running", "resume_in_background"),

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from vero.api.common import Ref, StrPath, complete, id_of, open_store, open_view
+from vero.api.running import job_named
 from vero.archive.export import Exported, export
 from vero.archive.merge import Imported, merge
 from vero.engine.images import Prepared, prepare_images
@@ -62,7 +63,7 @@ def delete(*names: Ref, home: StrPath | None = None, progress: Progress = SILENT
         for name in ids or [""]:
             if not kind_of(name):
                 raise VeroError(f"Give the ids of what to delete, such as e3, c1 or s2, not '{name}'.")
-        deleted = delete_jobs(view.store, [view.job(name) for name in ids])
+        deleted = delete_jobs(view.store, [job_named(view, name) for name in ids])
         space = free_space(view.store, (), progress)
     return Deleted(deleted=[job.name for job in reversed(deleted)], **dict(space))
 

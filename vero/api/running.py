@@ -1,6 +1,6 @@
 """Runs, resumes, stops and regrades experiments."""
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from vero.analysis.summary import Summary
@@ -12,15 +12,17 @@ from vero.campaign.disclosure import ResultsView
 from vero.engine.chosen_tasks import TaskIds, choose_tasks
 from vero.engine.fingerprint import resolve_fingerprint
 from vero.engine.jobs import Leased, start_worker, stop_job, wait_while_stopping
-from vero.engine.plan import check_plan, make_plan, store_run
+from vero.engine.plan import Plan, check_plan, make_plan, store_run
 from vero.engine.regrade import regrade_experiment
 from vero.engine.reruns import copy_fresh_trials, rerun_of
 from vero.engine.runner import run_experiment
 from vero.gateway.models import warn_of_retirement
+from vero.records.frozen import Frozen
 from vero.records.ids import kind_of
 from vero.records.progress import SILENT, Progress
 from vero.records.settings import RunSettings
-from vero.records.suite import SplitChoice
+from vero.records.suite import SplitChoice, Task
+from vero.store.store import Store
 from vero.store.tables import Campaign, CheckJob, Experiment
 from vero.suites.given_rows import SuiteLike, suite_source
 from vero.system.errors import VeroError
@@ -60,24 +62,44 @@ def run(
     source, settings = agent_source(agent, with_keywords(RunSettings, settings, keywords))
     with open_view(home, unseal) as view:
         store = view.store
-        plan = make_plan(store, source, suite_source(suite, store.home), settings, progress)
-        mention_untracked_database(store.home, progress)
-        warn_of_retirement(progress, *plan.settings.model_names)
-        plan, split, chosen = choose_tasks(plan, split, task)
-        view.allow_run(plan.suite, split, plan.settings.limit)
-        plan = complete(check_plan(store, plan, chosen or plan.tasks(split), progress))
-        sources = resumption.reusable_experiments(store, plan)
-        present = complete(resolve_fingerprint(store, plan, chosen or plan.tasks(split), sources))
-        with store.transaction():
-            experiment = store_run(store, plan.experiment(split, chosen))
-            copy_fresh_trials(store, experiment, chosen or plan.tasks(split), sources, present)
+        plan, split, chosen = plan_run(view, source, suite, settings, split, task, progress)
+        experiment = open_run(store, plan, split, chosen)
         if detach:
             start_worker(store, experiment)
             progress.say(detached_notice(store, experiment.name, "vero show"))
             return view.summary(store.experiments.get(experiment.id))
         work = run_experiment(store, experiment.id, progress, plan.suite, fingerprinted=True)
         del plan  # The tasks are freed as the work ends, before the summary loads a row for each trial.
-        return _result(view, experiment, work)
+        return result_of(view, experiment, work)
+
+
+def plan_run(
+    view: ResultsView,
+    agent: str,
+    suite: SuiteLike,
+    settings: RunSettings,
+    split: SplitChoice,
+    task: TaskIds | None,
+    progress: Progress,
+) -> tuple[Plan, SplitChoice, list[Task]]:
+    """A checked plan, its split, and the tasks that were chosen by id, if any were."""
+    store = view.store
+    plan = make_plan(store, agent, suite_source(suite, store.home), settings, progress)
+    mention_untracked_database(store.home, progress)
+    warn_of_retirement(progress, *plan.settings.model_names)
+    plan, split, chosen = choose_tasks(plan, split, task)
+    view.allow_run(plan.suite, split, plan.settings.limit)
+    return complete(check_plan(store, plan, chosen or plan.tasks(split), progress)), split, chosen
+
+
+def open_run(store: Store, plan: Plan, split: SplitChoice, chosen: list[Task]) -> Experiment:
+    """Stores the experiment, with the trials that `--only-missing` takes."""
+    sources, tasks = resumption.reusable_experiments(store, plan), chosen or plan.tasks(split)
+    present = complete(resolve_fingerprint(store, plan, tasks, sources))
+    with store.transaction():
+        experiment = store_run(store, plan.experiment(split, chosen))
+        copy_fresh_trials(store, experiment, tasks, sources, present)
+    return experiment
 
 
 def resume(
@@ -95,7 +117,7 @@ def resume(
         if not experiment.campaign_id and not experiment.complete:
             view.allow_more(experiment)
         resumption.change_settings(store, experiment, with_keywords(RunSettings, changes, keywords))
-        return _result(view, experiment, resumption.resume_experiment(store, experiment.id, progress))
+        return result_of(view, experiment, resumption.resume_experiment(store, experiment.id, progress))
 
 
 def rerun(
@@ -107,7 +129,7 @@ def rerun(
         trials = view.trials(parent)
         view.allow_more(parent)
         experiment = store_run(store, rerun_of(parent, trials))
-        return _result(view, experiment, run_experiment(store, experiment.id, progress))
+        return result_of(view, experiment, run_experiment(store, experiment.id, progress))
 
 
 def regrade(
@@ -127,16 +149,49 @@ def regrade(
         return summary_by(view, store.experiments.get(experiment.id))
 
 
+class Regraded(Frozen):
+    experiments: list[Summary]
+    before: dict[str, float | None]
+    """The score that each had."""
+    failed: dict[str, str]
+    """Why each of the others keeps its grades."""
+
+
+def regrade_many(
+    names: Sequence[Ref],
+    scorer: str | None = None,
+    *,
+    judge_model: str | None = None,
+    unseal: bool = False,
+    home: StrPath | None = None,
+    progress: Progress = SILENT,
+) -> Regraded:
+    """As `regrade`, for each in turn. One that fails does not stop the rest, but an unknown id stops all."""
+    with open_view(home, unseal) as view:
+        found = [view.experiment(id_of(name, view.store)) for name in names]
+        done = Regraded(
+            experiments=[], before={each.name: view.summary(each).score for each in found}, failed={}
+        )
+    for name in done.before:
+        try:
+            done.experiments.append(
+                regrade(name, scorer, judge_model=judge_model, unseal=unseal, home=home, progress=progress)
+            )
+        except VeroError as error:
+            done.failed[name] = error.message
+    return done
+
+
 def stop(name: Ref, *, home: StrPath | None = None) -> list[str]:
     """Stops an experiment, a campaign or a study, with all that it started. Returns the ids of what was running."""
     with open_view(home) as view:
-        return stop_job(view.store, _job(view, name))
+        return stop_job(view.store, job_named(view, name))
 
 
 def resume_in_background(name: Ref, *, home: StrPath | None = None) -> bool:
     """Hands an unfinished job to a process of its own. False if it is finished or running already."""
     with open_view(home) as view:
-        store, job = view.store, wait_while_stopping(view.store, _job(view, name))
+        store, job = view.store, wait_while_stopping(view.store, job_named(view, name))
         if isinstance(job, CheckJob):
             raise VeroError(
                 f"{job.name} is a check. Start it again, and it goes on from its finished trials."
@@ -152,12 +207,12 @@ def resume_in_background(name: Ref, *, home: StrPath | None = None) -> bool:
         return True
 
 
-def _job(view: ResultsView, name: Ref) -> Leased:
+def job_named(view: ResultsView, name: Ref) -> Leased:
     name = id_of(name, view.store)
     return view.store.checks.get(name) if kind_of(name) == "check" else view.job(name)
 
 
-def _result(view: ResultsView, experiment: Experiment, work: Coroutine[None, None, Experiment]) -> Summary:
+def result_of(view: ResultsView, experiment: Experiment, work: Coroutine[None, None, Experiment]) -> Summary:
     try:
         return summary_by(view, complete(work))
     except KeyboardInterrupt:

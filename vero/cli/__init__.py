@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vero.cli import rankings, study_views, views  # noqa: F401
+    from vero.cli import rankings, several, study_views, views  # noqa: F401
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("rankings", "study_views", "views"):
+    if name in ("rankings", "several", "study_views", "views"):
         return import_module(f"vero.cli.{name}")
     raise AttributeError(f"module 'vero.cli' has no attribute '{name}'")

@@ -21,7 +21,7 @@ from vero.cli.flags import (
     resume_flags,
     run_flags,
 )
-from vero.cli.frame import Json, Unseal, fail, group, shares
+from vero.cli.frame import Json, Unseal, fail, group, shares, without
 from vero.cli.output import print_json, say, with_progress
 from vero.records.stop_reason import StopReason
 
@@ -44,11 +44,15 @@ By = Annotated[
 
 
 @commands.command()
-@shares(settings=run_flags)
+@shares(settings=without(run_flags, "effort"))
 def run(
     agent: Agent,
     suite: Suite,
     settings: "RunSettings",
+    effort: Annotated[
+        list[str] | None,
+        typer.Option(metavar="E", help="Reasoning: low, medium, high or extra-high. Several run in turn."),
+    ] = None,
     split: Split = "all",
     task: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Run only this task; repeatable.")
@@ -66,13 +70,30 @@ def run(
       vero run --agent ./agent --suite tasks.csv --model {model}
       vero run --agent ./agent@HEAD~1 --suite tasks.csv --split test --repeat 3
       vero run --agent ./agent --suite tasks.csv --task 17 --task 42
+      vero run --agent ./agent --suite tasks.csv --model {model} --effort low,medium,high
       vero run --agent . --command 'node main.js' --suite tasks.jsonl --fail-under 0.8
     """
+    efforts = api.efforts.in_order(effort) if effort else []
+    each = [settings.model_copy(update={"effort": name}) for name in efforts] or [settings]
     if dry_run:
-        report_estimate(
-            partial(api.estimate, agent, suite, settings, split=split, task=task or None), as_json
-        )
+        estimates = [partial(api.estimate, agent, suite, one, split=split, task=task or None) for one in each]
+        _report_estimates(dict(zip(efforts or [""], estimates, strict=True)), as_json)
         return
+    if len(efforts) > 1:
+        if detach or fail_under is not None:
+            fail(
+                "usage",
+                "--detach and --fail-under take one effort. A study runs several in the background.",
+                1,
+            )
+        sweep = with_progress(
+            api.run_efforts, agent, suite, efforts, settings, split=split, task=task or None, unseal=unseal
+        )
+        (print_json if as_json else cli.several.show_sweep)(sweep)
+        if (last := sweep.experiments[-1]).status != "complete" or sweep.not_run:
+            raise typer.Exit(StopReason(last.reason or StopReason.BUDGET_EXHAUSTED).exit_code)
+        return
+    (settings,) = each
     refuse_detached_gate(detach, fail_under)
     work = partial(
         api.run, agent, suite, settings, split=split, task=task or None, unseal=unseal, detach=detach
@@ -123,7 +144,9 @@ def rerun(
 
 @commands.command()
 def regrade(
-    name: Id,
+    names: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Experiments, or commits that name one.")
+    ],
     scorer: Scorer = None,
     judge_model: JudgeModel = None,
     fail_under: FailUnder = None,
@@ -135,11 +158,19 @@ def regrade(
     \b
     Examples:
       vero regrade e12 --scorer number
+      vero regrade e12 e13 e14
       vero show e12 --past-grades
     """
-    _run_and_report(
-        partial(api.regrade, name, scorer, judge_model=judge_model, unseal=unseal), as_json, fail_under
-    )
+    if len(names) == 1:
+        work = partial(api.regrade, names[0], scorer, judge_model=judge_model, unseal=unseal)
+        _run_and_report(work, as_json, fail_under)
+        return
+    done = with_progress(api.regrade_many, names, scorer, judge_model=judge_model, unseal=unseal)
+    (print_json if as_json else cli.several.show_regraded)(done)
+    if done.failed:
+        raise typer.Exit(1)
+    for summary in done.experiments:
+        _gate(summary, fail_under)
 
 
 @commands.command()
@@ -186,11 +217,26 @@ def report_estimate(work: "Callable[..., api.campaigns.Estimate]", as_json: bool
     (print_json if as_json else cli.views.show_estimate)(with_progress(work))
 
 
+def _report_estimates(by_effort: "dict[str, Callable[..., api.campaigns.Estimate]]", as_json: bool) -> None:
+    if len(by_effort) == 1:
+        report_estimate(*by_effort.values(), as_json=as_json)
+    elif as_json:
+        print_json({"efforts": {name: with_progress(work) for name, work in by_effort.items()}})
+    else:
+        for name, work in by_effort.items():
+            say(f"At effort {name}:")
+            report_estimate(work, as_json)
+
+
 def report(
     summary: "api.results.Summary", as_json: bool, fail_under: float | None = None, detached: bool = False
 ) -> None:
     """Prints a result, and exits with 0 only if it is complete and reaches --fail-under."""
     (print_json if as_json else cli.views.show_experiment)(summary)
+    _gate(summary, fail_under, detached)
+
+
+def _gate(summary: "api.results.Summary", fail_under: float | None, detached: bool = False) -> None:
     complete = summary.status == "complete"
     if summary.parent:
         check_gate(None, fail_under, f"{summary.id} is a rerun, and a second try passes no gate")

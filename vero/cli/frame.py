@@ -68,6 +68,14 @@ def shares(**flag_sets: Callable[..., Any]) -> Callable[[Callable[..., None]], C
     return decorate
 
 
+def without(flags: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A set of flags less one, which a command declares in its own way."""
+    fewer, signature = functools.partial(flags), inspect.signature(flags)
+    kept = [parameter for parameter in signature.parameters.values() if parameter.name != name]
+    fewer.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
+    return fewer
+
+
 def fail(code: str, message: str, exit_code: int, as_json: bool = False) -> NoReturn:
     message = redact(message, host_secrets())
     if as_json or "--json" in sys.argv:

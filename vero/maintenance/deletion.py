@@ -1,12 +1,14 @@
 """Deletes experiments, campaigns and studies from the database."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from vero.campaign.wear import NO_EXPOSURE, verdict_drawn_from
-from vero.engine.jobs import Work, busy
+from vero.engine.jobs import Leased, busy
 from vero.maintenance.worktrees import edits_in, worktrees_of
+from vero.store.rows import Jobs
 from vero.store.store import Store
-from vero.store.tables import Campaign, DeletedJob, Experiment, Study
+from vero.store.tables import Campaign, CheckJob, DeletedJob, Experiment, Study
 from vero.studies.ablation import ablation_owner
 from vero.system.errors import Refusal
 from vero.system.text import first_few
@@ -15,9 +17,12 @@ _BATCH = 500
 """Ids in one statement."""
 
 
-def deletable(store: Store, named: Sequence[Work]) -> list[Work]:
+def deletable(store: Store, named: Sequence[Leased]) -> list[Leased]:
     """The jobs with all their parts, each before whatever it refers to. Raises if any of them must stay."""
     jobs = {job.name: job for whole in named for job in _with_parts(store, whole)}
+    for check in store.checks.find():
+        if not jobs.keys().isdisjoint((f"e{check.base_id}", f"e{check.change_id}")):
+            jobs[check.name] = check
     for job in jobs.values():
         _require_whole(job, jobs)
     for job in jobs.values():
@@ -26,37 +31,34 @@ def deletable(store: Store, named: Sequence[Work]) -> list[Work]:
         if isinstance(job, Campaign):
             _require_closed_and_saved(store, job)
     _require_unused(store, [job.id for job in jobs.values() if isinstance(job, Experiment)])
-    return sorted(jobs.values(), key=lambda job: ("ecs".index(job.name[0]), -job.id))
+    return sorted(jobs.values(), key=lambda job: ("kecs".index(job.name[0]), -job.id))
 
 
-def delete_jobs(store: Store, named: Sequence[Work]) -> list[Work]:
+def delete_jobs(store: Store, named: Sequence[Leased]) -> list[Leased]:
     """All of them or none. Their files are then unused, and `space.free_space` removes them."""
     with store.transaction():
-        jobs = deletable(store, [_as_it_is_now(store, job) for job in named])
+        jobs = deletable(store, [_table_of(store, job).get(job.id) for job in named])
         for job in jobs:
             store.deleted_jobs.add(_record_of(store, job))
         for job in jobs:
             store.accounts.delete(owner=job.name)
             if isinstance(job, Experiment):
-                _delete_experiment(store, job)
+                _delete_trials(store, job)
             elif isinstance(job, Campaign):
                 store.accounts.delete(owner=ablation_owner(job))
                 store.calls.delete(campaign_id=job.id)
                 store.steps.delete(campaign_id=job.id)
-                store.campaigns.delete(id=job.id)
-            else:
-                store.studies.delete(id=job.id)
+            _table_of(store, job).delete(id=job.id)
     return jobs
 
 
-def _as_it_is_now(store: Store, job: Work) -> Work:
-    if isinstance(job, Experiment):
-        return store.experiments.get(job.id)
-    return store.campaigns.get(job.id) if isinstance(job, Campaign) else store.studies.get(job.id)
+def _table_of(store: Store, job: Leased) -> Jobs[Any]:
+    table: Jobs[Any] = getattr(store, str(job.__tablename__))
+    return table
 
 
-def _with_parts(store: Store, job: Work) -> list[Work]:
-    parts: list[Work]
+def _with_parts(store: Store, job: Leased) -> list[Leased]:
+    parts: list[Leased]
     if isinstance(job, Study):
         parts = [*store.campaigns.find(study_id=job.id), *store.experiments.find(study_id=job.id)]
     elif isinstance(job, Campaign):
@@ -64,12 +66,14 @@ def _with_parts(store: Store, job: Work) -> list[Work]:
             *store.experiments.find(campaign_id=job.id),
             *store.experiments.find(cell=ablation_owner(job)),
         ]
+    elif isinstance(job, CheckJob):
+        parts = [*store.experiments.find(id=(job.base_id, job.change_id))]
     else:
         parts = [*store.experiments.find(parent_id=job.id, purpose=("set_aside", "must_pass"))]
     return [job, *(each for part in parts for each in _with_parts(store, part))]
 
 
-def _require_whole(job: Work, jobs: dict[str, Work]) -> None:
+def _require_whole(job: Leased, jobs: dict[str, Leased]) -> None:
     """A verdict or a study's table would change if one of its results were taken away."""
     for letter, column in (("s", "study_id"), ("c", "campaign_id")):
         if (number := getattr(job, column, None)) and (whole := f"{letter}{number}") not in jobs:
@@ -108,7 +112,7 @@ def _require_unused(store: Store, ids: list[int]) -> None:
         )
 
 
-def _record_of(store: Store, job: Work) -> DeletedJob:
+def _record_of(store: Store, job: Leased) -> DeletedJob:
     record = DeletedJob(kind=str(job.__tablename__), job_id=job.id, uid=job.uid)
     if isinstance(job, Experiment) and job.purpose not in NO_EXPOSURE:
         record.task_digests = sorted(store.trials.distinct("task_digest", experiment_id=job.id))
@@ -116,13 +120,12 @@ def _record_of(store: Store, job: Work) -> DeletedJob:
     return record
 
 
-def _delete_experiment(store: Store, experiment: Experiment) -> None:
+def _delete_trials(store: Store, experiment: Experiment) -> None:
     for batch in _batches(sorted(store.trials.distinct("id", experiment_id=experiment.id))):
         store.notes.delete(trial_id=batch)
         store.past_grades.delete(trial_id=batch)
     store.trials.delete(experiment_id=experiment.id)
     store.calls.delete(experiment_id=experiment.id)
-    store.experiments.delete(id=experiment.id)
 
 
 def _batches(ids: list[int]) -> list[list[int]]:

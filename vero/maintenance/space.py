@@ -120,7 +120,7 @@ def _of_closed_campaign(store: Store, campaign: Campaign, kept: list[str]) -> li
 def _of_deleted_jobs(store: Store) -> Iterator[Path]:
     """A job that is imported again has a new id, and so other folders."""
     for job in store.deleted_jobs.columns("kind", "job_id", "uid"):
-        name = f"{job.kind[0]}{job.job_id}"
+        name = f"{getattr(store, job.kind).table.letter()}{job.job_id}"
         yield log_of(store.home, name)
         if job.kind == "campaigns":
             yield from _folders_of(store.home, name, job.uid)
