@@ -103,9 +103,9 @@ def test_a_crash_leaves_the_others_its_share_and_is_recorded(team, tmp_path):
 
 
 def test_if_all_crash_the_campaign_stays_open_and_resumes(team, tmp_path):
-    broken = {"crash": str(tmp_path / "fixed")}
+    broken = {"crash": str(tmp_path / "fixed"), "steps": [{"factor0": "2"}, {}]}
     with pytest.raises(VeroError, match=r"(?s)Every optimizer failed.*ann.*bob.*campaign resume c1"):
-        team(2, ann={"steps": [{"factor0": "2"}], **broken}, bob={"steps": [{"factor0": "2"}], **broken})
+        team(2, ann=broken, bob=broken)
     assert [each.state for each in vero.verdict("c1").optimizers] == ["failed", "failed"]
     (tmp_path / "fixed").touch()
     verdict = vero.resume_campaign("c1")

@@ -59,6 +59,8 @@ def commits_of(row: Row) -> set[str]:
     elif isinstance(row, Campaign):
         named = [row.baseline.commit, row.head, row.submitted, row.winner]
         named += [row.origin.first_baseline.commit] if row.origin else []
+        for member in row.team.members if row.team else ():
+            named += [member.start, member.head, member.submitted]
     elif isinstance(row, Experiment):
         named = [row.commit, row.snapshot.commit]
     elif isinstance(row, Step):

@@ -77,8 +77,10 @@ class Reader:
             raise ValueError("a uid is malformed")
         if not fmt.commits_of(row) <= self._commits:
             raise ValueError("a row names a commit that it does not hold")
-        if isinstance(row, Campaign | Experiment):
-            snapshot = row.baseline if isinstance(row, Campaign) else row.snapshot
+        snapshots = [row.snapshot] if isinstance(row, Experiment) else []
+        if isinstance(row, Campaign):
+            snapshots = [row.baseline, *([row.origin.first_baseline] if row.origin else [])]
+        for snapshot in snapshots:
             if not all(map(HASH.fullmatch, [snapshot.tree, *filter(None, [snapshot.committed_tree])])):
                 raise ValueError("a tree's hash is malformed")
             if not re.fullmatch("[0-9a-f]*", snapshot.source_commit or ""):
