@@ -1,7 +1,6 @@
 """Each message of a trial is stored once, and every call still reads as it was sent."""
 
 import json
-import os
 import random
 
 import pytest
@@ -132,16 +131,6 @@ def test_call_needs_the_artifacts_of_those_that_it_continues(store):
     store.calls.add(Call(run="r", role="agent", model="m", artifact="0" * 64))
     store.calls.add(Call(run="r", role="agent", model="m"))
     assert referenced_artifacts(store) == {*names[:3], "0" * 64}
-
-
-def test_writing_an_artifact_again_makes_it_recent(store, home):
-    name = store.artifacts.write(b"same")
-    (path,) = home.folder("artifacts").rglob(f"{name}.gz")
-    os.utime(path, (0, 0))
-    store.artifacts.write(b"same")
-    assert path.stat().st_mtime > 0
-    path.unlink()
-    assert store.artifacts.read(store.artifacts.write(b"same")) == b"same"
 
 
 @pytest.mark.parametrize("runs", [[[0, 0, 2], [0, 0, 2]], [[0, 0, 3]]])

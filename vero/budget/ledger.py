@@ -9,6 +9,7 @@ from vero.records.frozen import Frozen
 from vero.records.ids import kind_of
 from vero.records.settings import BudgetLimit
 from vero.records.stop_reason import StopReason
+from vero.store.lookup import lookup
 from vero.store.store import Store
 from vero.store.tables import Account
 from vero.system.errors import Refusal, VeroError
@@ -19,6 +20,7 @@ Amounts = Mapping[str, float]
 
 _UNITS = {"dollars": 10**9, "seconds": 10**3}
 _LARGEST = 2**62
+_COLUMNS = tuple(Account.model_fields)
 
 
 class Balance(Frozen):
@@ -119,7 +121,9 @@ class Ledger:
             resources, splits = {"dollars"} & set(amounts), {""}
         else:
             resources, splits = set(amounts), {"", payer.split or ""}
-        return self._store.accounts.lock(owner=payer.owners, resource=resources, split=splits)
+        return lookup(
+            self._store.accounts, _COLUMNS, lock=True, owner=payer.owners, resource=resources, split=splits
+        )
 
 
 def _whole(resource: str, amount: float) -> int:

@@ -10,6 +10,7 @@ from vero.gateway.translation import as_chat, as_responses
 from vero.gateway.wire import chat, embeddings, responses
 from vero.gateway.wire.chat_as_responses import from_responses, reasoning_items
 from vero.gateway.wire.dialect import Dialect, Json, without
+from vero.gateway.wire.items import OncePerItem
 from vero.records.settings import Effort
 
 MOST_WORKAROUNDS = 500
@@ -20,6 +21,7 @@ _COMPLETION_LIMIT = "max_completion_tokens"
 # A workaround is one of these, or a refused value of an optional field, which is then left out.
 _USE_RESPONSES, _NO_RESPONSES = "use responses", "no responses"
 _NO_REASONING_WITH_TOOLS, _NO_EXTRA_HIGH = "no reasoning with tools", "no extra-high"
+_reasoning_items = OncePerItem(reasoning_items)
 
 
 class Adapter:
@@ -150,7 +152,7 @@ class Adapter:
         self._chat = memory.restore(route.name, request)
         if self._chat is not request and self._chat != request:
             self.notices.append("Sent the model's reasoning back with its earlier tool calls, as it expects.")
-        if responses_served and (needed or any(map(reasoning_items, self._chat["messages"]))):
+        if responses_served and (needed or any(_reasoning_items.each(self._chat["messages"]))):
             self.wire = responses
             request, changes = as_responses(self._chat, route.name)
             self.notices += changes

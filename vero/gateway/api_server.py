@@ -19,6 +19,7 @@ from vero.gateway.response_history import ResponseHistory
 from vero.gateway.unserved import NotServed, no_route
 from vero.gateway.wire import chat, embeddings, responses, transcriptions
 from vero.gateway.wire.dialect import Dialect, Json, check_nesting, dropped_fields
+from vero.gateway.wire.items import SeenItems
 from vero.gateway.wire.registry import SERVED
 from vero.records.stop_reason import StopReason
 from vero.system.errors import VeroError
@@ -45,7 +46,7 @@ class GatewayApi:
     ) -> None:
         self._key, self._model_names = key.encode(), models
         self._start_call, self._not_served = start_call, not_served
-        self._history = ResponseHistory()
+        self._history, self._seen = ResponseHistory(), SeenItems()
         self._key_valid = True
         self._server = HttpServer(self._handle)
         self._calls = self._bytes = 0
@@ -82,6 +83,8 @@ class GatewayApi:
             if dialect is responses:
                 raw, carried = self._history.expand(raw)
                 self._bytes += carried
+            raw = self._seen.share(raw, len(body) + carried)
+            check_nesting(raw)
             if path == _COUNT_TOKENS:
                 return _json({"input_tokens": estimate_tokens(dialect.accept(raw))})
             return await self._answer(http, dialect, raw, len(body))
@@ -201,13 +204,18 @@ class _Stream:
 
 def _parse(body: bytearray) -> Json:
     try:
-        request = from_json(well_formed(body), allow_inf_nan=False)
+        request = _parse_leniently(body)
     except ValueError as error:
         raise Failure("bad_request", f"The request is not valid JSON: {error}.") from None
     if not isinstance(request, dict):
         raise Failure("bad_request", "The request must be a JSON object.")
-    check_nesting(request)
     return request
+
+
+def _parse_leniently(body: bytearray) -> object:
+    with suppress(ValueError):
+        return from_json(body, allow_inf_nan=False, cache_strings="keys")
+    return from_json(well_formed(body), allow_inf_nan=False)
 
 
 def _error_of(call: asyncio.Task[Json]) -> tuple[int, str, str] | None:

@@ -18,7 +18,6 @@ from vero.gateway.prices import Pricing, Usage
 from vero.gateway.timeouts import TimeoutExtension
 from vero.records.call import Grant, Payer, Role
 from vero.store.store import Store
-from vero.store.tables import Call
 from vero.system.errors import Hint, VeroError
 
 OTHER_PROCESS_SECONDS = 120.0
@@ -81,10 +80,9 @@ class CostReservation:
             self.output_limit, bound = limit, replace(bound, tokens=replace(bound.tokens, output=limit))
         try:
             if billing.meter.capped_resources(payer, pricing):
-                call = Call(**row)
                 with billing.extension.waiting():
-                    self.output_limit, self._held_in_ledger = await billing.meter.reserve(payer, bound, call)
-                self._row_id = call.id
+                    held = await billing.meter.reserve(payer, bound, row)
+                self._row_id, self.output_limit, self._held_in_ledger = held
                 self.limited_by_trial_cap &= self.output_limit == bound.tokens.output
             else:
                 self._row_id = billing.store.calls.insert(row)
@@ -236,14 +234,14 @@ class BudgetMeter:
             self._capped[payer] = {balance.resource for balance in self._balances(payer)} & kinds
         return self._capped[payer] - ({"dollars"} if pricing and pricing.free else set())
 
-    async def reserve(self, payer: Payer, bound: CostBound, row: Call) -> tuple[int, Amounts]:
-        """Reserves a call's worst case and stores its row. Returns the output limit, and the amounts held.
+    async def reserve(self, payer: Payer, bound: CostBound, row: dict[str, Any]) -> tuple[int, int, Amounts]:
+        """Reserves a call's worst case and stores its row. Returns the row's id, the output limit and the amounts held.
 
         If it does not fit, this waits for calls in flight to settle, then lowers the limit, then raises OverBudget.
         """
         capped, output = self.capped_resources(payer, bound.pricing), bound.tokens.output
         if "dollars" in capped and not bound.pricing:
-            raise no_price(row.model)
+            raise no_price(row["model"])
         async with self._queues[payer]:
             if bound.tokens.min_output <= DEFAULT_OUTPUT < output:
                 output = self._fair_output(payer, bound, capped)
@@ -254,9 +252,9 @@ class BudgetMeter:
                 try:
                     with self._store.transaction(alone=False):
                         self.ledger.admit(payer, amounts)
-                        self._store.calls.add(row)
+                        row_id = self._store.calls.insert(row)
                 except OverBudget as refusal:
-                    if await self._await_settlement(payer, row):
+                    if await self._await_settlement(payer, row["experiment_id"]):
                         continue
                     available = _available(refusal.balance, payer)
                     output = min(output - 1, bound.affordable_output(refusal.balance.resource, available))
@@ -264,7 +262,7 @@ class BudgetMeter:
                         raise
                 else:
                     self._in_flight.update(payer.owners)
-                    return output, amounts
+                    return row_id, output, amounts
 
     def call_ended(self, payer: Payer) -> None:
         """Wakes the calls that wait in `reserve`, whether or not the store could settle this one."""
@@ -282,21 +280,21 @@ class BudgetMeter:
         shares = (bound.affordable_output(b.resource, _available(b, payer) / CALLS_AT_ONCE) for b in balances)
         return max(DEFAULT_OUTPUT, min(shares, default=bound.tokens.output))
 
-    async def _await_settlement(self, payer: Payer, row: Call) -> bool:
+    async def _await_settlement(self, payer: Payer, experiment: int | None) -> bool:
         """Waits for another call on these budgets to end. False if none is in flight."""
         here = any(self._in_flight[owner] for owner in payer.owners)
-        if not (here or self._in_flight_elsewhere(payer, row)):
+        if not (here or self._in_flight_elsewhere(payer, experiment)):
             return False
         self._settled.clear()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._settled.wait(), None if here else _POLL_SECONDS)
         return True
 
-    def _in_flight_elsewhere(self, payer: Payer, row: Call) -> bool:
+    def _in_flight_elsewhere(self, payer: Payer, experiment: int | None) -> bool:
         """Whether another running experiment that draws on one of these budgets has a call in flight."""
         unfinished = self._store.calls.columns("experiment_id", "created_at", status=None)
         recent = {c.experiment_id for c in unfinished if time.time() - c.created_at < OTHER_PROCESS_SECONDS}
-        others = self._store.experiments.find(id=recent - {None, row.experiment_id})
+        others = self._store.experiments.find(id=recent - {None, experiment})
         return any(other.running and set(other.payer.owners) & set(payer.owners) for other in others)
 
 

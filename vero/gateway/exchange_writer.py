@@ -1,12 +1,12 @@
 """Stores each call's request and reply, without secrets, and without what the session has stored before."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json
 
 from vero.gateway.wire.dialect import Api, Json, without
+from vero.gateway.wire.items import digest_of, json_of
 from vero.store.blobs import Artifacts
 from vero.store.exchanges import MOST_REMEMBERED, Run, difference
 from vero.system.text import clip
@@ -29,16 +29,13 @@ class _Outline:
 
     @classmethod
     def of(cls, request: Json) -> "_Outline":
-        sizes: dict[bytes, int] = {}
-
-        def key(value: Any) -> bytes:
-            data = to_json(value)
-            sizes[digest := hashlib.sha256(data).digest()] = len(data)
-            return digest
-
-        return cls(
-            {n: list(map(key, v)) if isinstance(v, list) else key(v) for n, v in request.items()}, sizes
-        )
+        fields, sizes = dict[str, list[bytes] | bytes](), dict[bytes, int]()
+        for name, value in request.items():
+            parts = value if isinstance(value, list) else [value]
+            digests = digest_of.each(parts)
+            sizes.update(zip(digests, map(len, json_of.each(parts)), strict=True))
+            fields[name] = digests if isinstance(value, list) else digests[0]
+        return cls(fields, sizes)
 
     def shared_bytes(self, other: "_Outline") -> int:
         return sum(map(self.sizes.__getitem__, self.sizes.keys() & other.sizes.keys()))

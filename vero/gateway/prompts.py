@@ -4,13 +4,14 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any
+from itertools import chain, takewhile
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from vero.gateway.prices import CacheWrites
 from vero.gateway.wire.dialect import Json, without
+from vero.gateway.wire.items import LISTS, OncePerItem, digest_of, json_of
 
 BYTES_PER_TOKEN = 4
 """Typically. At worst a token is one byte."""
@@ -25,6 +26,7 @@ _ATTACHMENT_TOKENS = {
 """Their compressed size does not bound their cost."""
 _NOT_IN_PROMPT = ("stream", "max_tokens", "max_completion_tokens", "max_output_tokens", "prompt_cache_key")
 _CONVERSATION = ("system", "instructions", "messages", "input")
+_HOLD_BLOCKS = {"tools", "tool", "definition", "function", "system", "messages", "content", "output"}
 _MOST_COUNTS = 50_000
 
 
@@ -53,26 +55,30 @@ class PromptCounts:
         """The most that it has counted beyond a bound, as for a prompt that it adds itself."""
 
     def measure(self, request: Json) -> PromptSize:
-        blocks = list(_blocks(request))
+        lists = {name: items for name in LISTS if isinstance(items := request.get(name), list)}
+        rest_of_it = request | {name: [] for name in lists}
+        items = [*chain.from_iterable(lists.values())]
+        size = len(to_json(rest_of_it)) + sum(map(len, json_of.each(items))) + len(items)
+        size -= sum(map(bool, lists.values()))  # No comma follows the last of a list.
+        marks = [_NO_MARKS, *filter(None, [_marks(rest_of_it), *_marks.each(items)])]
+        attached, deferred, short_writes, hour_writes = map(sum, zip(*marks, strict=True))
         extra = self._excess + (_TOOL_PROMPT_TOKENS if "tools" in request else _TEMPLATE_TOKENS)
-        size = len(to_json(request))
-        by_size = size + sum(map(_attachment_tokens, blocks)) + extra
+        by_size = size + attached + extra
         most, likely = by_size, size // BYTES_PER_TOKEN
-        # These are left out of the count until a later turn refers to them.
-        deferred = sum(len(to_json(block)) for block in blocks if block.get("defer_loading"))
         opening, turns = _parts(request)
         parts = [*opening, *turns]
-        digests = list(_digests(parts))
+        digests = _digests(parts)
         if known := next((n for n in range(len(parts), 0, -1) if digests[n - 1] in self._counts), 0):
             count, rest = self._counts[digests[known - 1]], len(to_json(parts[known:]))
-            uncounted = rest + _attached(parts[known:]) + deferred
+            uncounted = rest + sum(m.attached for m in _marks.each(parts[known:]) if m) + deferred
             most = min(most, math.ceil(count * COUNT_MARGIN) + uncounted + extra)
             # The count for a shared opening includes whatever followed it in the earlier prompt.
             likely = count + rest // BYTES_PER_TOKEN if known > len(opening) else likely
+        writes: CacheWrites = "hour" if hour_writes else "short" if short_writes else "unasked"
         # A provider may leave earlier turns' thinking out of its count, so the count of a whole
         # conversation does not bound a shorter version of it.
         prefixes = () if _provider_shortens(request) else (*digests[: len(opening)], digests[-1])
-        return PromptSize(most, by_size, min(likely, most), _cache_writes(blocks), prefixes, self._excess)
+        return PromptSize(most, by_size, min(likely, most), writes, prefixes, self._excess)
 
     def record(self, prompt: PromptSize, counted: int) -> None:
         self._excess = max(self._excess, prompt.allowed_excess + counted - prompt.most)
@@ -85,6 +91,8 @@ class PromptCounts:
 def _parts(request: Json) -> tuple[list[Json], list[Json]]:
     """The settings with the tools and then the system prompt, and the turns that follow them."""
     settings = without(request, *_NOT_IN_PROMPT, *_CONVERSATION)
+    if "tools" in settings:
+        settings["tools"] = b"".join(digest_of.each(settings["tools"])).hex()
     system: list[Json] = [{name: request[name]} for name in ("system", "instructions") if name in request]
     turns = request.get("messages") or request.get("input") or []
     # The input of an embedding is texts or token arrays.
@@ -93,12 +101,15 @@ def _parts(request: Json) -> tuple[list[Json], list[Json]]:
     return [settings, *system, *leading], turns[len(leading) :]
 
 
-def _digests(parts: list[Json]) -> Iterator[bytes]:
+def _digests(parts: list[Json]) -> list[bytes]:
     """One for each prefix of `parts`."""
-    digest = hashlib.blake2b(digest_size=16)
-    for part in parts:
-        digest.update(to_json(_unmarked(part)))
-        yield digest.digest()
+    digest = b""
+    return [digest := hashlib.sha256(digest + each).digest() for each in _part_digest.each(parts)]
+
+
+@OncePerItem
+def _part_digest(part: Json) -> bytes:
+    return hashlib.sha256(to_json(_unmarked(part))).digest()
 
 
 def _unmarked(block: Any) -> Any:
@@ -113,33 +124,43 @@ def _unmarked(block: Any) -> Any:
     return block
 
 
-def _blocks(request: Json) -> Iterator[Json]:
-    """The request, and each of its tools, messages and blocks of content."""
-    pending: list[Any] = [request]
+class _Marks(NamedTuple):
+    """What in a part of a prompt bears on its cost, besides its size."""
+
+    attached: int
+    """The most tokens of its images and documents."""
+    deferred: int
+    """The bytes of tools that are left out of the count until a later turn refers to them."""
+    short_writes: int
+    hour_writes: int
+    """How many cache markers of each kind it has."""
+
+
+_NO_MARKS = _Marks(0, 0, 0, 0)
+
+
+@OncePerItem
+def _marks(part: Any) -> _Marks | None:
+    attached = deferred = markers = hours = 0
+    for block in _blocks(part):
+        attached += _ATTACHMENT_TOKENS.get(str(block.get("type")), 0)
+        deferred += len(to_json(block)) if block.get("defer_loading") else 0
+        if isinstance(marker := block.get("cache_control"), dict):
+            markers += 1
+            hours += marker.get("ttl", "5m") != "5m"
+    return _Marks(attached, deferred, markers - hours, hours) if attached or deferred or markers else None
+
+
+def _blocks(part: Any) -> Iterator[Json]:
+    """A part of a request, and each of the tools, messages and blocks of content in it."""
+    pending = [part]
     while pending:
         item = pending.pop()
         if isinstance(item, list):
             pending += item
         elif isinstance(item, dict):
             yield item
-            inner = ("tools", "tool", "definition", "function", "system", "messages", "content", "output")
-            pending += (item[name] for name in inner if name in item)
-            pending += [item.get("input")] if item is request else ()
-
-
-def _attachment_tokens(block: Json) -> int:
-    return _ATTACHMENT_TOKENS.get(str(block.get("type")), 0)
-
-
-def _attached(turns: list[Json]) -> int:
-    return sum(map(_attachment_tokens, _blocks({"messages": turns})))
-
-
-def _cache_writes(blocks: list[Json]) -> CacheWrites:
-    markers = [block["cache_control"] for block in blocks if isinstance(block.get("cache_control"), dict)]
-    if any(marker.get("ttl", "5m") != "5m" for marker in markers):
-        return "hour"
-    return "short" if markers else "unasked"
+            pending += [item[name] for name in _HOLD_BLOCKS & item.keys()]
 
 
 def _provider_shortens(request: Json) -> bool:

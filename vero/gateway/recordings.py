@@ -1,14 +1,18 @@
 """Finds the recorded reply to a call that was made before."""
 
+import hashlib
+import json
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vero.gateway.exchange_writer import ExchangeWriter
 from vero.gateway.reasoning_memory import ReasoningMemory
 from vero.gateway.wire.dialect import Api, Json, without
+from vero.gateway.wire.items import LISTS, OncePerItem
 from vero.records.call import Grant, Role
 from vero.records.frozen import digest
 from vero.records.settings import ModelChoice
+from vero.store.lookup import lookup
 from vero.store.store import Store
 from vero.store.tables import Call
 from vero.system.errors import VeroError
@@ -37,14 +41,17 @@ class Recordings:
         if grant.reuse_scope is None:
             return None
         trial = (grant.reuse_scope, grant.split, grant.task_id, grant.task_digest, grant.attempt)
-        # As text, since the order of a schema's keys is part of what the model reads.
-        asked = repr(without(request, "stream", "prompt_cache_key"))
-        same = digest(trial, role, model.model_dump(), url, api, asked)
+        same = _request_digest(
+            without(request, "stream", "prompt_cache_key"), trial, role, model.model_dump(), url, api
+        )
         self._asked[same] += 1
         return digest(same, self._asked[same])
 
+    def _is_recorded(self, key: str | None) -> bool:
+        return bool(key and self._grant.replay and lookup(self._store.calls, ("id",), reuse_key=[key]))
+
     def find(self, key: str | None) -> Recording | None:
-        row = self._store.calls.one(reuse_key=key) if key and self._grant.replay else None
+        row = self._store.calls.one(reuse_key=key) if self._is_recorded(key) else None
         if not (row and row.artifact):
             return None
         try:
@@ -55,3 +62,23 @@ class Recordings:
         except VeroError:
             # Its artifact has been deleted, so the call is paid for again.
             return None
+
+
+def _request_digest(request: Json, *context: object) -> str:
+    """Equals `digest(*context, repr(request))`, which stored calls have, without writing each message out again.
+
+    The request counts as text, since the order of a schema's keys is part of what the model reads.
+    """
+    fields = [
+        b"%s: [%s]" % (_as_text(name), b", ".join(_as_text.each(value)))
+        if name in LISTS and isinstance(value, list)
+        else b"%s: %s" % (_as_text(name), _as_text(value))
+        for name, value in request.items()
+    ]
+    start = json.dumps(context, sort_keys=True, separators=(",", ":")).encode()[:-1]
+    return hashlib.sha256(b'%s,"{%s}"]' % (start, b", ".join(fields))).hexdigest()
+
+
+@OncePerItem
+def _as_text(value: Any) -> bytes:
+    return json.dumps(repr(value))[1:-1].encode()

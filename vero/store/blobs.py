@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -168,7 +169,10 @@ class Artifacts:
 
     def write(self, data: bytes) -> str:
         name = hashlib.sha256(data).hexdigest()
-        self._blobs.put(_path(name), gzip.compress(data, compresslevel=1, mtime=0))
+        # Most are small, and clearing the tables for gzip's usual window would take longer than packing them.
+        bits = max(9, min(15, len(data).bit_length()))
+        packer = zlib.compressobj(1, wbits=16 + bits, memLevel=bits - 7)
+        self._blobs.put(_path(name), packer.compress(data) + packer.flush())
         return name
 
     def find(self, name: str) -> bytes | None:

@@ -3,15 +3,16 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import URL, Connection, Executable, Insert, Update, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Executable, Insert, Select, Update, create_engine, event, make_url
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlmodel import Session
@@ -55,6 +56,8 @@ _NEARLY_FULL_BYTES = 64 * 1024
 CONNECT_SECONDS = 10
 _WRITERS_LOCK = 0x7665726F
 
+Result = TypeVar("Result")
+
 
 class Written(NamedTuple):
     rows: int
@@ -84,6 +87,22 @@ class _SqliteWrite:
         return Written(cursor.rowcount, cursor.lastrowid or 0)
 
 
+class _SqliteRead:
+    """A query of columns, compiled once and sent straight to sqlite3."""
+
+    def __init__(self, query: Select[Any]) -> None:
+        dialect = sqlite.dialect(paramstyle="named")
+        self._sql, columns = str(query.compile(dialect=dialect)), query.selected_columns
+        self._row: Any = namedtuple("_row", columns.keys())  # type: ignore[misc]
+        self._decoders = [c.type.dialect_impl(dialect).result_processor(dialect, None) for c in columns]
+
+    def run(self, connection: Any, values: Mapping[str, Any]) -> list[Any]:
+        return [
+            self._row._make(f(value) if f else value for f, value in zip(self._decoders, row, strict=True))
+            for row in connection.execute(self._sql, values).fetchall()
+        ]
+
+
 class Database:
     def __init__(self, url: URL) -> None:
         self.url = url
@@ -97,19 +116,21 @@ class Database:
             url, connect_args=options, max_overflow=-1, hide_parameters=True, pool_pre_ping=not self.sqlite
         )
         event.listen(self.engine, "connect", _configure_sqlite if self.sqlite else _configure_postgres)
-        self._compiled = cache(_SqliteWrite)
+        self._writes, self._reads = cache(_SqliteWrite), cache(_SqliteRead)
+        self._idle: list[Connection] = []
+        """SQLite connections that are kept out of the pool, since a visit there takes longer than a write."""
         self._writer: ContextVar[Connection | None] = ContextVar("writer", default=None)
 
-    @contextmanager
-    def transaction(self, alone: bool = False) -> Iterator[Connection]:
+    def transaction(self, alone: bool = False) -> AbstractContextManager[Connection]:
         """All or nothing. A nested transaction joins the outer one. Never `await` inside one.
 
         With `alone`, no other transaction writes meanwhile, so rows may be locked in any order. Without it,
         transactions run concurrently, and each must lock its shared rows in one statement, or they may deadlock.
         """
-        if outer := self._writer.get():
-            yield outer
-            return
+        return nullcontext(outer) if (outer := self._writer.get()) else self._transaction(alone)
+
+    @contextmanager
+    def _transaction(self, alone: bool) -> Iterator[Connection]:
         with self._connection() as connection:
             self._begin_writing(connection, alone)
             token = self._writer.set(connection)
@@ -121,13 +142,25 @@ class Database:
 
     def write(self, statement: Insert | Update, values: Mapping[str, Any]) -> Written:
         """Runs one statement, in the open transaction if there is one. Build the statement once, and reuse it."""
-        if not self.sqlite or self._writer.get():
+        if not self.sqlite:
             with self.transaction() as connection:
                 result = connection.execute(statement, values)
                 key = result.inserted_primary_key if result.is_insert else None
                 return Written(result.rowcount, key[0] if key else 0)
-        with self._explained(), closing(self.engine.raw_connection()) as pooled:
-            return self._compiled(statement, tuple(values)).run(pooled.driver_connection, values)
+        return self._run(self._writes(statement, tuple(values)).run, values)
+
+    def fetch(self, statement: Select[Any], values: Mapping[str, Any]) -> list[Any]:
+        """As `query`, for a statement that is built once and reused, and whose parameters are texts or numbers."""
+        if self.sqlite:
+            return self._run(self._reads(statement).run, values)
+        with nullcontext(outer) if (outer := self._writer.get()) else self._connection() as connection:
+            return list(connection.execute(statement, values))
+
+    def _run(self, run: Callable[[Any, Mapping[str, Any]], Result], values: Mapping[str, Any]) -> Result:
+        if outer := self._writer.get():
+            return run(outer.connection.driver_connection, values)
+        with self._connection() as connection:
+            return run(connection.connection.driver_connection, values)
 
     def query(self, statement: Executable) -> list[Any]:
         """The rows of a query, as named tuples."""
@@ -146,20 +179,28 @@ class Database:
     def _begin_writing(self, connection: Connection, alone: bool) -> None:
         if self.sqlite:
             # A reader that later writes fails at once if another writer got in; this one waits its turn.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.begin()
+            connection.connection.execute("BEGIN IMMEDIATE")
         else:
             lock = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
             connection.exec_driver_sql(f"SELECT {lock}({_WRITERS_LOCK})")
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        with self._explained(), self.engine.connect() as connection:
-            yield connection
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+        connection = None
         try:
-            yield
+            with suppress(IndexError):
+                connection = self._idle.pop()
+            connection = connection or self.engine.connect()
+            try:
+                yield connection
+            except BaseException:
+                connection.close()
+                raise
+            if self.sqlite and not (self._idle or connection.in_transaction()):
+                self._idle.append(connection)
+            else:
+                connection.close()
         except (DBAPIError, sqlite3.Error) as error:
             where, cause = shown(self.url), " ".join(str(getattr(error, "orig", error)).split()).rstrip(".")
             with suppress(OSError):
@@ -179,6 +220,8 @@ class Database:
                     connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
         self.engine.dispose()
 
 

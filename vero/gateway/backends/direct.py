@@ -12,6 +12,7 @@ from vero.gateway.backends.endpoints import tls_context, trusted_bundle
 from vero.gateway.backends.protocol import Backend, Outgoing, Reply
 from vero.gateway.failures import Failure, check_reasons, check_reply, refusal
 from vero.gateway.wire.dialect import Json, tokens
+from vero.gateway.wire.items import request_json
 from vero.system.text import REDACTED, well_formed
 
 SILENCE_SECONDS = 900
@@ -45,7 +46,7 @@ class DirectBackend(Backend):
         try:
             async with self._session.post(
                 self._url + outgoing.dialect.PATH,
-                data=to_json(request, inf_nan_mode="null"),
+                data=request_json(request),
                 headers=self._headers(outgoing),
                 proxy=self._proxy,
                 allow_redirects=False,

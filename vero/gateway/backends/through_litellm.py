@@ -1,7 +1,6 @@
 """Chat completions through LiteLLM, for providers with a wire format of their own."""
 
 import asyncio
-import copy
 import json
 import logging
 import os
@@ -12,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import aiohttp
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from vero.gateway.backends.direct import SILENCE_SECONDS
 from vero.gateway.backends.endpoints import missing_key, trusted_bundle
@@ -72,7 +71,8 @@ class LiteLLMBackend:
             self._litellm = litellm
 
     async def send(self, outgoing: Outgoing) -> Reply:
-        request = copy.deepcopy(without(outgoing.request, "stream"))
+        # A copy, since LiteLLM changes messages, and later requests share them.
+        request = from_json(to_json(without(outgoing.request, "stream")))
         messages = [part for message in request["messages"] for part in _in_order(message)]
         options = dict(self._options)
         if len(messages) > len(request["messages"]):

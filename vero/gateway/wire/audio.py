@@ -5,10 +5,12 @@ import math
 import re
 from base64 import b64decode
 from functools import lru_cache
+from itertools import chain
 
 from vero.gateway.failures import Failure
 from vero.gateway.unserved import NotServed
 from vero.gateway.wire.dialect import Json
+from vero.gateway.wire.items import OncePerItem, derived
 
 TOKENS_PER_SECOND = 40
 """At most. Gemini counts 32 for a second of input, and OpenAI 10."""
@@ -40,8 +42,13 @@ def seconds_of(data: str) -> float:
 
 def clips(request: Json) -> list[Json]:
     """The `input_audio` of each audio part of a chat."""
-    lists = (turn["content"] for turn in request.get("messages", ()) if isinstance(turn.get("content"), list))
-    return [part["input_audio"] for parts in lists for part in parts if part.get("type") == "input_audio"]
+    return [*chain.from_iterable(_clips_in.each(request.get("messages", [])))]
+
+
+@OncePerItem
+def _clips_in(turn: Json) -> tuple[Json, ...]:
+    parts = turn["content"] if isinstance(turn.get("content"), list) else ()
+    return tuple(part["input_audio"] for part in parts if part.get("type") == "input_audio")
 
 
 def without_audio(request: Json) -> Json:
@@ -50,16 +57,16 @@ def without_audio(request: Json) -> Json:
         return {**request, "file": _stand_in(request["file"])}
     if not clips(request):
         return request
+    return {**request, "messages": [_with_stand_ins(t) if _clips_in(t) else t for t in request["messages"]]}
 
+
+@OncePerItem
+def _with_stand_ins(turn: Json) -> Json:
     def plain(part: Json) -> Json:
         clip = part.get("input_audio")
         return {**part, "input_audio": {**clip, "data": _stand_in(clip["data"])}} if clip else part
 
-    turns = [
-        {**turn, "content": [*map(plain, turn["content"])]} if isinstance(turn.get("content"), list) else turn
-        for turn in request["messages"]
-    ]
-    return {**request, "messages": turns}
+    return derived(turn, {**turn, "content": [*map(plain, turn["content"])]})
 
 
 def _stand_in(data: str) -> str:

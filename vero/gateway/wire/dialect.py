@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, TypeGuard
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from vero.gateway.failures import Failure
 from vero.gateway.prices import Usage
+from vero.gateway.wire.items import LISTS, Item, OncePerItem
 from vero.system.text import clip
 
 Api = Literal["chat", "messages", "responses", "embeddings", "transcriptions", "speech", "realtime"]
@@ -84,8 +85,34 @@ def _validator(shape: type) -> TypeAdapter[Any]:
 
 def known_fields(shape: type, request: Json) -> Json:
     """`request` without nulls, and without any field, at any depth, that `shape` does not declare."""
+    request = {name: value for name, value in request.items() if value is not None}
+    lists = {name: items for name in LISTS if _all_shared(items := request.get(name))}
+    places = {name: f"{id(shape)} {name}" for name in lists}
+    # A list may not be empty, so one with nothing new has its last item checked again.
+    new = {
+        name: [item for item in lists[name] if place not in item.known] or lists[name][-1:]
+        for name, place in places.items()
+    }
     try:
-        return dict(_validator(shape).validate_python({k: v for k, v in request.items() if v is not None}))
+        checked = _validated(shape, request | new)
+    except Failure:
+        # The message must give the item's place in the whole list.
+        return _validated(shape, request)
+    for name in checked.keys() & lists:
+        place = places[name]
+        for item, kept in zip(new[name], checked[name], strict=True):
+            item.known.setdefault(place, Item(kept))
+        checked[name] = [item.known[place] for item in lists[name]]
+    return checked
+
+
+def _all_shared(items: Any) -> TypeGuard[list[Item]]:
+    return isinstance(items, list) and set(map(type, items)) == {Item}
+
+
+def _validated(shape: type, request: Json) -> Json:
+    try:
+        return dict(_validator(shape).validate_python(request))
     except ValidationError as error:
         deepest = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
         where = ".".join(str(step) for step in deepest["loc"] if "[" not in str(step))
@@ -93,12 +120,23 @@ def known_fields(shape: type, request: Json) -> Json:
 
 
 def check_nesting(request: Json) -> None:
-    level: list[Any] = [request]
-    for _ in range(DEEPEST_NESTING):
-        inside = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
-        if not (level := [item for item in inside if isinstance(item, dict | list)]):
-            return
-    raise Failure("bad_request", f"The request is nested more than {DEEPEST_NESTING} levels deep.")
+    depths = (
+        1 + max(_depth.each(value), default=0) if name in LISTS and isinstance(value, list) else _depth(value)
+        for name, value in request.items()
+    )
+    if 1 + max(depths, default=0) > DEEPEST_NESTING:
+        raise Failure("bad_request", f"The request is nested more than {DEEPEST_NESTING} levels deep.")
+
+
+@OncePerItem
+def _depth(value: Any) -> int:
+    """Levels of objects and lists, counted no further than the limit."""
+    level = [value]
+    for depth in range(DEEPEST_NESTING):
+        if not (holders := [each for each in level if isinstance(each, (dict, list))]):
+            return depth
+        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
+    return DEEPEST_NESTING
 
 
 def with_own_tools(request: Json, is_callers: Callable[[Json], object]) -> Json:
@@ -140,11 +178,25 @@ _ECHOED = ("id", "status", "index", "caller", "parsed", "parsed_arguments")
 
 def dropped_fields(sent: Json, accepted: Json) -> tuple[str, ...]:
     """One notice for each field, at any depth, that has a value in `sent` and is not in `accepted`."""
-    names = list(dict.fromkeys(_missing([without(sent, *_SERVED_BY_VERO)], [accepted], "")))
+    looked_at = without(sent, *_SERVED_BY_VERO)
+    for name in LISTS:
+        items, kept = sent.get(name), accepted.get(name)
+        if _all_shared(items) and _all_shared(kept) and len(items) == len(kept):
+            pairs = zip(items, kept, strict=True)
+            looked_at[name] = [i for i, each in pairs if i.known.get(_lost) is not each and _lost(i, each)]
+    names = list(dict.fromkeys(_missing([looked_at], [accepted], "")))
     notices = [f"Left out {name}, which vero does not pass on." for name in names]
     if sent.get("store") and accepted.get("store") is False:
         notices.append("Changed `store` to false: nothing is kept with the provider.")
     return tuple(notices[:MOST_NAMED])
+
+
+def _lost(item: Item, kept: Item) -> bool:
+    """Whether any of `item` is missing from `kept`. If not, the item remembers it."""
+    if item != kept and any(_missing([{"item": item}], [{"item": kept}], "")):
+        return True
+    item.known[_lost] = kept
+    return False
 
 
 def _missing(sent: list[Json], kept: list[Json], path: str) -> Iterator[str]:

@@ -21,6 +21,7 @@ from vero.gateway.wire.dialect import (
     tokens,
     with_own_tools,
 )
+from vero.gateway.wire.items import OncePerItem, derived
 from vero.gateway.wire.responses_as_chat import from_chat as from_chat
 from vero.gateway.wire.responses_as_chat import to_chat as to_chat
 
@@ -204,8 +205,9 @@ def _typed(items: Any) -> Any:
     return items
 
 
+@OncePerItem
 def _own_item(item: Json) -> Json:
-    return {"type": "message", "tools": [], **with_own_tools(item, _is_callers)}
+    return derived(item, {"type": "message", "tools": [], **with_own_tools(item, _is_callers)})
 
 
 def _brings_tools(item: Any) -> bool:

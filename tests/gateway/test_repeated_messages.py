@@ -1,0 +1,99 @@
+"""A message that comes again is not checked again, and the request is treated exactly as if it had been."""
+
+import json
+import random
+
+import pytest
+from pydantic_core import to_json
+
+from vero.gateway.failures import Failure
+from vero.gateway.prompts import PromptCounts
+from vero.gateway.recordings import Recordings
+from vero.gateway.wire.dialect import check_nesting, dropped_fields
+from vero.gateway.wire.items import SeenItems, request_json
+from vero.gateway.wire.registry import SERVED
+from vero.records.call import Grant
+from vero.records.frozen import digest
+from vero.records.settings import ModelChoice
+
+MARK = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+DEEP = json.loads('{"a":' * 70 + "1" + "}" * 70)
+TEXT = {"type": "text", "text": 'it\'s "é" \U0001f600 \\ \n'}
+ITEMS = [
+    *(
+        {"role": "user", "content": content}
+        for content in ("hi", "", [TEXT], [TEXT | MARK], [TEXT | {"x": 1}])
+    ),
+    {"role": "assistant", "content": "ok", "refusal": None, "annotations": []},
+    {"content": "ok", "role": "assistant", "unknown": "field"},
+    {"role": "system", "content": ""},
+    {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]},
+    {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "http://127.0.0.1:9/a"}}]},
+    *(
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": value}]}
+        for value in ({"n": 1}, {"n": 1.0}, {"n": True}, {"a": 1, "b": 2}, {"b": 2, "a": 1}, DEEP)
+    ),
+    {"type": "reasoning", "summary": []},
+    {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}", "id": "x"},
+    {"type": "additional_tools", "role": "developer", "tools": [{"type": "web_search"}]},
+    {},
+    "text",
+]
+TOOLS = [
+    {"type": "function", "name": "f", "function": {"name": "f"}},
+    {"type": "function", "function": {"name": "g", "parameters": {"type": "object"}}},
+    {"name": "h", "input_schema": {}, "defer_loading": True},
+    {"type": "web_search"},
+]
+
+
+def outcome(dialect, request):
+    try:
+        check_nesting(request)
+        accepted = dialect.accept(request)
+    except Failure as failure:
+        return failure.message
+    assert request_json(accepted) == to_json(accepted)
+    size = PromptCounts().measure(accepted)
+    assert size.likely == len(to_json(accepted)) // 4
+    return repr(accepted), set(dropped_fields(request, accepted)), size
+
+
+def test_any_series_of_requests_in_any_format_is_treated_as_each_would_be_alone():
+    chance, seen, accepted = random.Random(0), SeenItems(), 0
+    for _ in range(3000):
+        api = chance.choice(["chat", "messages", "responses"])
+        field = "input" if api == "responses" else "messages"
+        items = chance.choices(chance.choice([ITEMS, ITEMS[:8]]), k=chance.randint(0, 4))
+        text = json.dumps({field: items, "tools": chance.sample(TOOLS, chance.randint(0, 1))})
+        expected = outcome(SERVED[api], json.loads(text))
+        assert outcome(SERVED[api], seen.share(json.loads(text), 10**5)) == expected
+        accepted += not isinstance(expected, str)
+    assert 500 < accepted < 2500
+
+
+def test_reuse_key_is_the_one_that_earlier_releases_stored(store):
+    model, request = ModelChoice(name="openai/test"), {"messages": ITEMS[:9], "tools": [], "stop": ["'"]}
+    recordings = Recordings(store, Grant(model=model, reuse_scope="é", task_id="t"))
+    same = digest(("é", None, "t", None, None), "agent", model.model_dump(), "url", "chat", repr(request))
+    shared = SeenItems().share(request | {"stream": True}, 1000)
+    keys = [recordings.key("agent", model, "url", "chat", shared) for _ in range(2)]
+    assert keys == [digest(same, 1), digest(same, 2)]
+
+
+def test_items_that_never_come_again_are_forgotten():
+    seen = SeenItems()
+    first = seen.share({"messages": [{"content": "first"}]}, 100)["messages"][0]
+    assert seen.share({"messages": [{"content": "first"}]}, 100)["messages"][0] is first
+    for n in range(10):
+        seen.share({"messages": [{"content": str(n)}]}, 100)
+    assert seen.share({"messages": [{"content": "first"}]}, 100)["messages"][0] is not first
+
+
+@pytest.mark.parametrize("change", [{"unknown": 1}, {"content": [ITEMS[9]["content"][0]]}])
+async def test_changed_message_in_the_middle_is_checked_again(provider, connect, change):
+    caller, messages = await connect(), [{"role": "user", "content": str(n)} for n in range(3)]
+    await caller.post({"messages": messages})
+    status, reply = await caller.post({"messages": [messages[0], messages[1] | change, messages[2]]})
+    assert [request["messages"] for request in provider.requests] == [messages] * (1 + (status == 200))
+    assert status == 200 if "unknown" in change else "messages.1.content" in reply["error"]["message"]
