@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ settings.load_profile("seeded")
 def _own_settings(monkeypatch, tmp_path):
     """No test reads the developer's store or reaches their provider."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name.endswith("_API_KEY"):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "E2B_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("VERO_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -112,6 +113,30 @@ def docker_engine(docker_host, monkeypatch):
     """Points DOCKER_HOST at that engine, for this test alone."""
     monkeypatch.setenv("DOCKER_HOST", docker_host)
     return docker_host
+
+
+@pytest.fixture(scope="session")
+def e2b_service():
+    from tools.e2b_service import E2BService
+
+    if os.geteuid() != 0 or not (shutil.which("busybox") and shutil.which("nsenter")):
+        unavailable("the E2B stand-in needs root, busybox and util-linux")
+    with E2BService() as service:
+        yield service
+
+
+@pytest.fixture
+def e2b(e2b_service, monkeypatch):
+    """Points E2B's SDK at the stand-in, with a dummy key and the usual limits. Templates last for the session."""
+    from tools.e2b_service import Plan
+    from vero.sandbox.e2b.used import mark_of_use
+
+    for name, value in e2b_service.environment.items():
+        monkeypatch.setenv(name, value)
+    e2b_service.plan, mark = Plan(), mark_of_use()
+    e2b_service.answered.clear()
+    yield e2b_service
+    mark.unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,16 @@ import pytest
 
 SLOW = {
     # Servers, downloads and other makers' programs
-    *("docker_host", "postgres_server", "browser", "clients", "release", "shared_data", "unavailable"),
+    *(
+        "docker_host",
+        "e2b_service",
+        "postgres_server",
+        "browser",
+        "clients",
+        "release",
+        "shared_data",
+        "unavailable",
+    ),
     # A Python process that imports vero
     *("executable", "Popen"),
     # Campaigns, studies and whole trials of repository tasks

@@ -27,6 +27,7 @@ class Kind:
 KINDS = {
     "bubblewrap": Kind("bubblewrap"),
     "docker": Kind("docker", needs=("docker_engine",)),
+    "e2b": Kind("e2b", needs=("e2b",)),
     "warm": Kind("bubblewrap", warm=True),
     "local": Kind("local", isolates=False),
 }

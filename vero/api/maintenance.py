@@ -10,6 +10,7 @@ from vero.api.running import job_named
 from vero.archive.export import Exported, export
 from vero.archive.merge import Imported, merge
 from vero.engine.images import Prepared, prepare_images
+from vero.engine.plan import bundle_of, make_plan
 from vero.maintenance.deletion import delete_jobs
 from vero.maintenance.space import Space, free_space, measure_caches
 from vero.records.ids import kind_of
@@ -18,12 +19,15 @@ from vero.records.settings import RunSettings
 from vero.records.suite import SplitChoice
 from vero.sandbox.docker.client import FAILURES, connect, explain
 from vero.sandbox.docker.sweep import remove_caches, remove_orphans
+from vero.sandbox.e2b.used import mark_of_use
 from vero.sandbox.host import scratch
+from vero.sandbox.registry import SANDBOXES
 from vero.suites.registry import load_suite
 from vero.system.errors import SandboxError, VeroError
 from vero.system.home import Home
 
-_KINDS = ("containers", "networks", "volumes", "images", "folders")
+_KINDS = ("containers", "networks", "volumes", "images", "folders", "sandboxes", "templates")
+_OUT_OF_REACH = ("no_docker", "no_e2b", "missing_extra")
 
 
 def export_archive(
@@ -43,13 +47,22 @@ def import_archive(file: Path, *, progress: Progress = SILENT) -> Imported:
 
 
 def prepare(
-    suite: str, split: SplitChoice, settings: RunSettings, progress: Progress = SILENT
+    suite: str,
+    split: SplitChoice,
+    settings: RunSettings,
+    progress: Progress = SILENT,
+    agent: str | None = None,
 ) -> list[Prepared]:
     """Builds or pulls the images that a run with these settings needs, and checks that each starts."""
-    loaded = load_suite(suite)
-    for warning in loaded.warnings:
-        progress.say(warning)
-    return complete(prepare_images(loaded, loaded.select(split, settings.limit), settings, progress))
+    if agent:
+        with open_store() as store:
+            plan = make_plan(store, agent, suite, settings, progress)
+            loaded, bundle = plan.suite, bundle_of(store, plan.snapshot, plan.agent)
+    else:
+        loaded, bundle = load_suite(suite), None
+        for warning in loaded.warnings:
+            progress.say(warning)
+    return complete(prepare_images(loaded, loaded.select(split, settings.limit), settings, progress, bundle))
 
 
 class Deleted(Space):
@@ -71,7 +84,7 @@ def delete(*names: Ref, home: StrPath | None = None, progress: Progress = SILENT
 class Collected(Space):
     removed: dict[str, int]
     skipped: str | None
-    """Why Docker was not swept, if it was not."""
+    """Why Docker or E2B was not swept, if either was not."""
 
 
 def collect_garbage(caches: bool, show_cache: bool = False, progress: Progress = SILENT) -> Collected:
@@ -86,18 +99,33 @@ def collect_garbage(caches: bool, show_cache: bool = False, progress: Progress =
 
 
 def _sweep_sandboxes(caches: bool) -> tuple[dict[str, int], str | None]:
-    removed, skipped = Counter(folders=scratch.sweep()), None
-    try:
-        engine = connect()
-    except SandboxError as error:
-        if caches:
-            raise
-        skipped = f"Docker was not swept. {error.message}"
-    else:
+    """E2B comes first, since what is left there is billed. Caches must be reached in one of the two."""
+    sweeps = {"E2B": _sweep_e2b} if mark_of_use().exists() else {}
+    sweeps["Docker"] = _sweep_docker
+    removed, skipped = Counter(folders=scratch.sweep()), []
+    for name, sweep in sweeps.items():
         try:
-            with closing(engine):
-                removed += remove_orphans(engine)
-                removed += remove_caches(engine) if caches else Counter()
-        except FAILURES as error:
-            raise explain("remove what was left", error) from error
-    return {kind: removed[kind] for kind in _KINDS}, skipped
+            removed += sweep(caches)
+        except VeroError as error:
+            if error.code not in _OUT_OF_REACH or (caches and len(skipped) + 1 == len(sweeps)):
+                raise
+            skipped.append(f"{name} was not swept. {error.message}")
+    return {kind: removed[kind] for kind in _KINDS}, " ".join(skipped) or None
+
+
+def _sweep_docker(caches: bool) -> Counter[str]:
+    try:
+        with closing(connect()) as engine:
+            return remove_orphans(engine) + (remove_caches(engine) if caches else Counter())
+    except FAILURES as error:
+        raise explain("remove what was left", error) from error
+
+
+def _sweep_e2b(caches: bool) -> Counter[str]:
+    SANDBOXES.load("e2b")  # Without the extra, its error says how to install it.
+    from vero.sandbox.e2b.sweep import sweep
+
+    try:
+        return complete(sweep(caches))
+    except SandboxError as error:
+        raise SandboxError(error.message, "no_e2b") from error

@@ -30,6 +30,7 @@ _EXTRAS = {
     "gepa": ("gepa", "The gepa optimizer"),
     "watch": ("textual", "`vero watch`"),
     "ray": ("ray", "--executor ray"),
+    "e2b": ("e2b", "--sandbox e2b"),
     "s3": ("s3fs", "Keeping artifacts in a bucket"),
     "postgres": ("psycopg", "A PostgreSQL store"),
 }

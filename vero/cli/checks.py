@@ -71,7 +71,9 @@ def validate(
     ] = None,
     max_cost: MaxCost = None,
     price: Price = None,
-    sandbox: Annotated[str, typer.Option(metavar="NAME", help="auto, bubblewrap, docker or local.")] = "auto",
+    sandbox: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, bubblewrap, docker, e2b or local.")
+    ] = "auto",
     image: Annotated[str | None, typer.Option(metavar="I", help="In place of the tasks' own.")] = None,
     network: Annotated[bool, typer.Option("--network", help="Open the network, as `run` would.")] = False,
     concurrency: Concurrency = None,

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from vero.api.maintenance import Space
 
 commands = group()
+_ONE = {"sandboxes": "sandbox"}
 
 
 @commands.command()
@@ -39,7 +40,8 @@ def delete(
 @commands.command()
 def gc(
     caches: Annotated[
-        bool, typer.Option("--caches", help="Also remove the images and volumes that vero can make again.")
+        bool,
+        typer.Option("--caches", help="Also remove the images, volumes and E2B templates that vero made."),
     ] = False,
     show_cache: Annotated[
         bool,
@@ -63,7 +65,9 @@ def gc(
     if parts:
         rows = ((part, _size(done.space.get(part, 0)), _size(done.freed.get(part, 0))) for part in parts)
         print_table(("part", "takes", "freed"), rows)
-    removed = [f"{n} {kind.removesuffix('s') if n == 1 else kind}" for kind, n in done.removed.items() if n]
+    removed = [
+        f"{n} {_ONE.get(kind, kind[:-1]) if n == 1 else kind}" for kind, n in done.removed.items() if n
+    ]
     if freed := sum(done.freed.values()):
         removed.append(f"{_size(freed)} of unused files")
     say(f"Removed {', '.join(removed)}." if removed else "There was nothing to remove.")

@@ -92,16 +92,20 @@ def prepare(
     ] = None,
     image: Annotated[str | None, typer.Option(metavar="I", help="In place of the tasks' own.")] = None,
     concurrency: Annotated[int | None, typer.Option(metavar="N", min=1, help="Images at once.")] = None,
+    sandbox: Annotated[str, typer.Option(metavar="NAME", help="auto, docker or e2b.")] = "auto",
+    agent: Annotated[str | None, typer.Option(metavar="A", help="Install its dependencies too.")] = None,
+    memory: Annotated[int | None, typer.Option(metavar="MB", min=1, help="As the run will have it.")] = None,
     as_json: Json = False,
 ) -> None:
     """Build or pull a suite's images, and check that each starts.
 
     \b
-    A run does this too, as it meets each task. Example:
+    A run does this too, as it meets each task. Examples:
       vero prepare --suite terminal-bench-2 --split train
+      vero prepare --suite shell-jobs --sandbox e2b --agent ./agent
     """
-    settings = run_flags(image=image, concurrency=concurrency, limit=limit)
-    results = with_progress(api.maintenance.prepare, suite, split, settings)
+    settings = run_flags(image=image, concurrency=concurrency, limit=limit, sandbox=sandbox, memory=memory)
+    results = with_progress(api.maintenance.prepare, suite, split, settings, agent=agent)
     failed = [result for result in results if result.error]
     if as_json:
         print_json({"ready": not failed, "images": results})

@@ -12,6 +12,7 @@ SANDBOXES = PluginRegistry(
     {
         "bubblewrap": "vero.sandbox.host.bubblewrap:Bubblewrap",
         "docker": "vero.sandbox.docker.sandbox:Docker",
+        "e2b": "vero.sandbox.e2b.sandbox:E2B",
         "local": "vero.sandbox.host.local:Local",
     },
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from vero.records.settings import RunSettings
+from vero.records.settings import Limits, RunSettings
 from vero.records.suite import ScorerSpec, Suite, Task
 from vero.records.trial import Grade, Output
 from vero.sandbox.protocol import Image
@@ -53,6 +53,14 @@ class UsesImages(Protocol):
     """A task format whose images `vero prepare` can build ahead."""
 
     def images(self, task: Task, settings: RunSettings) -> list[Image]: ...
+
+
+@runtime_checkable
+class SetsLimits(Protocol):
+    """A task format with limits of its own, for which `vero prepare` can build machines of the right size."""
+
+    def limits(self, task: Task) -> list[Limits]:
+        """In the order of its images: first the agent's sandbox."""
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,17 @@ def image_of(layout: Layout, spec: ContainerSpec, user: str = "") -> Image:
     )
 
 
+def limits_of(spec: ContainerSpec) -> Limits:
+    config = spec.config
+    return Limits(
+        memory_mb=config.memory_mb or _MEMORY_MB,
+        disk_mb=config.storage_mb or _DISK_MB,
+        processes=_PROCESSES,
+        output_bytes=_OUTPUT_BYTES,
+        cpus=config.cpus,
+    )
+
+
 def is_public(network: Networked) -> bool:
     return network.network_mode in (None, "public")
 
@@ -112,20 +123,13 @@ async def open_container(
     opener: Opener, layout: Layout, spec: ContainerSpec, user: str, egress: Egress
 ) -> AsyncIterator[TaskContainer]:
     config = spec.config
-    limits = Limits(
-        memory_mb=config.memory_mb or _MEMORY_MB,
-        disk_mb=config.storage_mb or _DISK_MB,
-        processes=_PROCESSES,
-        output_bytes=_OUTPUT_BYTES,
-        cpus=config.cpus,
-    )
     with _initial_folders(config.workdir) as mounts:
         image = image_of(layout, spec, user)
         doors = {PROXY: egress.door} if egress.wanted or layout.allowed_hosts else {}
         phases = [phase.network for step in layout.steps for phase in (step.agent, step.verifier)]
         async with opener(
             image=image,
-            limits=limits,
+            limits=limits_of(spec),
             mounts=mounts,
             doors=doors,
             network=is_public(config),

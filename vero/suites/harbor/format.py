@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from vero.records.settings import RunSettings
+from vero.records.settings import Limits, RunSettings
 from vero.records.suite import ScorerSpec, Task
 from vero.records.trial import Grade, Output
 from vero.sandbox.protocol import Image
-from vero.suites.harbor.containers import image_of
+from vero.sandbox.registry import capabilities_of
+from vero.suites.harbor.containers import image_of, limits_of
 from vero.suites.harbor.layout import TASK_FILE, ContainerSpec, Layout
 from vero.suites.harbor.steps import Steps, do_nothing, run_agent, run_solution
 from vero.suites.harbor.variables import GATEWAY_NAMES, LEAVE_OUT, expand, host_variable
@@ -40,6 +41,8 @@ def _unsupported(layout: Layout, settings: RunSettings) -> Iterator[str]:
         if any("${" in value for server in config.mcp_servers for value in server.headers.values()):
             yield "host variables in an MCP server's headers"
         if image_of(layout, spec).compose:
+            if not capabilities_of(settings.sandbox).services:
+                yield f"a Compose file, under --sandbox {settings.sandbox}"
             if layout.allowed_hosts or settings.allow_host:
                 yield "a list of allowed hosts together with a Compose file"
             yield from (f"{key} from the host, for a service" for key in _provider_keys(config.env))
@@ -93,6 +96,9 @@ class Harbor:
             for spec in layout.containers
         ]
         return [image_of(layout, spec, user) for spec, user in zip(containers, users, strict=True)]
+
+    def limits(self, task: Task) -> list[Limits]:
+        return [limits_of(spec) for spec in layout_of(task).containers]
 
     def rule(self, task: Task, scorer: ScorerSpec) -> str:
         return (

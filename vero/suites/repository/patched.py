@@ -9,13 +9,14 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from vero.records.settings import Limits
 from vero.records.suite import Task
 from vero.records.trial import Grade, Metric, Output
 from vero.sandbox.protocol import Box
 from vero.scoring import patch_metrics
 from vero.scoring.rubric import judge_readability
 from vero.suites.protocol import BUILDS_CODE, Size
-from vero.suites.repository.checkout import SETUP_SECONDS, Checkout
+from vero.suites.repository.checkout import LIMITS, SETUP_SECONDS, Checkout
 from vero.suites.repository.tampering import FilteredPatch, filter_patch
 from vero.suites.trial_context import Opener, TrialContext
 from vero.system.errors import SandboxError, VerifierError
@@ -51,6 +52,9 @@ def tests_result(to_fix: int, unfixed: list[str], regressions: list[str], log: s
 class PatchFormat(ABC):
     def size(self, task: Task) -> Size:
         return BUILDS_CODE
+
+    def limits(self, task: Task) -> list[Limits]:
+        return [LIMITS]
 
     @abstractmethod
     def check_out(
