@@ -64,3 +64,16 @@ def test_regrading_goes_on_past_an_experiment_that_is_refused(vero, tmp_path):
 
     assert done["before"] == {"e1": 0, "e2": 0, "e3": 0} and list(done["failed"]) == ["e2"]
     assert [(each["id"], each["score"]) for each in done["experiments"]] == [("e1", 1), ("e3", 1)]
+
+
+def test_a_first_dry_run_is_priced_from_its_pilot_and_the_next_spends_nothing(vero, work, provider):
+    provider.reply = lambda request: Say("0", output_tokens=50)
+    flags = ("--agent", work[0], "--suite", work[1], "--model", MODEL["model"], "--price", MODEL["price"])
+    assert "goes with --dry-run" in vero("run", *flags, "--pilot", "2", expect=1).stderr
+
+    first = vero("run", *flags, "--repeat", "3", "--dry-run", "--pilot", "2", "--json").json
+
+    assert (first["pilot"]["split"], first["pilot"]["cost_usd"]) == ("train", 0.01)
+    assert (first["trials"], first["cost_usd"]) == (24, pytest.approx(0.12))
+    again = api.estimate(*work, **MODEL, budget=2, pilot=2)
+    assert again.pilot is None and again.cost_usd > 0 and provider.served == 2

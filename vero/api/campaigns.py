@@ -25,6 +25,7 @@ from vero.api.common import (
     with_keywords,
 )
 from vero.api.functions import AgentLike, agent_source
+from vero.api.pilot import run_pilot
 from vero.api.results import summary
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.estimate import Estimate, estimate_campaign, estimate_run
@@ -119,11 +120,15 @@ def estimate(
     optimizer: Optimizers | None = None,
     optimizer_model: str | None = None,
     optimizer_options: Mapping[str, JsonValue] | None = None,
+    pilot: int | None = None,
     home: StrPath | None = None,
     progress: Progress = SILENT,
     **keywords: Any,
 ) -> Estimate:
-    """What a run, or with a budget a campaign, would do and cost. It spends and stores nothing."""
+    """What a run, or with a budget a campaign, would do and cost.
+
+    It spends and stores nothing, unless there are no earlier trials to go by and `pilot` allows that many.
+    """
     settings, rest, chosen = _read_keywords(
         settings, optimizer, optimizer_model, optimizer_options, keywords, home
     )
@@ -142,12 +147,17 @@ def estimate(
         missing = complete(check_dry_run(scratch, plan, tasks, chosen))
         if plan.settings.only_missing:
             plan = complete(with_sandbox(plan, tasks))
-        with Store(
-            real if real.database.exists() or os.environ.get("VERO_DATABASE_URL") else scratch
-        ) as store:
-            result = estimate_campaign(store, plan, rules) if rules else estimate_run(store, plan, split)
-            if rules and rules.continues:
-                inherit(store, earlier_campaign(store, rules.continues), plan.suite)
+
+        def from_history() -> Estimate:
+            stored = real.database.exists() or os.environ.get("VERO_DATABASE_URL")
+            with open_store(real.root) if stored else Store(scratch) as store:
+                if rules and rules.continues:
+                    inherit(store, earlier_campaign(store, rules.continues), plan.suite)
+                return estimate_campaign(store, plan, rules) if rules else estimate_run(store, plan, split)
+
+        if (result := from_history()).seconds is None and pilot:
+            tried = run_pilot(source, suite, plan, split, pilot, home, progress)
+            result = from_history().model_copy(update={"pilot": tried})
     if team:
         shared = (
             f"{', '.join(member.name for member in team.members)} share the budget. Their evaluations run at the "

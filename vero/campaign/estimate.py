@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vero.analysis.formatting import amount, dollars
 from vero.analysis.statistics import dependable_gain, least_detectable_gain
+from vero.analysis.summary import Summary
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.outlook import MarginOutlook, require_measurable
 from vero.campaign.reserve import MARGIN
@@ -27,7 +28,7 @@ COARSE_GAIN = 0.25
 _HISTORY = 20
 _NO_HISTORY = (
     "No earlier trial of this agent on this suite and model says what one takes: "
-    "`vero run --split train --limit 5` makes some."
+    "add --pilot 5 to run five train tasks first."
 )
 
 
@@ -64,6 +65,8 @@ class Estimate(Frozen):
     unknown: dict[str, str]
     """For each figure that is null, why."""
     warnings: list[str]
+    pilot: Summary | None = None
+    """The experiment that `--pilot` ran, and paid for."""
 
 
 def estimate_run(store: Store, plan: Plan, split: SplitChoice) -> Estimate:

@@ -14,6 +14,7 @@ from vero.cli.flags import (
     Detach,
     DryRun,
     FailUnder,
+    Pilot,
     campaign_flags,
     optimizer_flags,
     run_flags,
@@ -56,6 +57,7 @@ def optimize(
     ] = None,
     fail_under: FailUnder = None,
     dry_run: DryRun = False,
+    pilot: Pilot = None,
     detach: Detach = False,
     as_json: Json = False,
 ) -> None:
@@ -76,7 +78,7 @@ def optimize(
     given |= {"optimizer_model": optimizer_model, "optimizer_options": options}
     refuse_detached_gate(detach, fail_under)
     if dry_run:
-        report_estimate(partial(api.estimate, agent, suite, **given), as_json)
+        report_estimate(partial(api.estimate, agent, suite, **given, pilot=pilot), as_json)
         return
     report(with_progress(api.optimize, agent, suite, **given, detach=detach), as_json, fail_under)
 
@@ -99,6 +101,7 @@ def start(
     rules: "CampaignSettings",
     settings: "RunSettings",
     dry_run: DryRun = False,
+    pilot: Pilot = None,
     as_json: Json = False,
 ) -> None:
     """Open a campaign, make its worktree, and score the baseline on train and validation, uncharged.
@@ -109,7 +112,7 @@ def start(
       vero campaign start --from c1 --budget 8 --parallel 2      for two optimizers of your own
     """
     if dry_run:
-        report_estimate(partial(api.estimate, agent, suite, settings, rules=rules), as_json)
+        report_estimate(partial(api.estimate, agent, suite, settings, rules=rules, pilot=pilot), as_json)
         return
     verdict = with_progress(api.start, agent, suite, rules=rules, settings=settings)
     if as_json:

@@ -14,6 +14,7 @@ from vero.cli.flags import (
     DryRun,
     FailUnder,
     JudgeModel,
+    Pilot,
     Scorer,
     Split,
     Suite,
@@ -59,6 +60,7 @@ def run(
     ] = None,
     fail_under: FailUnder = None,
     dry_run: DryRun = False,
+    pilot: Pilot = None,
     detach: Detach = False,
     unseal: Unseal = False,
     as_json: Json = False,
@@ -76,7 +78,10 @@ def run(
     efforts = api.efforts.in_order(effort) if effort else []
     each = [settings.model_copy(update={"effort": name}) for name in efforts] or [settings]
     if dry_run:
-        estimates = [partial(api.estimate, agent, suite, one, split=split, task=task or None) for one in each]
+        estimates = [
+            partial(api.estimate, agent, suite, one, split=split, task=task or None, pilot=pilot)
+            for one in each
+        ]
         _report_estimates(dict(zip(efforts or [""], estimates, strict=True)), as_json)
         return
     if len(efforts) > 1:

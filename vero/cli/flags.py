@@ -1,8 +1,9 @@
 """The flags that `run`, `optimize` and `campaign start` share, declared once."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import BadParameter, Option
 
 if TYPE_CHECKING:
     from vero.records.goal import Goal
@@ -26,6 +27,24 @@ FailUnder = Annotated[
 ]
 Detach = Annotated[bool, _flag("--detach", None, "Check everything, then go on in the background.")]
 DryRun = Annotated[bool, _flag("--dry-run", None, "Estimate cost and time. Spend and store nothing.")]
+
+
+def _only_in_dry_run(trials: int | None) -> int | None:
+    """Typed without --dry-run, it would start the whole run."""
+    if any(word.startswith("--pilot") for word in sys.argv) and "--dry-run" not in sys.argv:
+        raise BadParameter("it goes with --dry-run.")
+    return trials
+
+
+Pilot = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        min=1,
+        callback=_only_in_dry_run,
+        help="With --dry-run and no earlier trials: pay for N train tasks, to price the rest.",
+    ),
+]
 Concurrency = Annotated[int | None, _flag("--concurrency", "N", "The most trials at once.")]
 MaxCost = Annotated[float | None, _flag("--max-cost", "USD", "A hard cap on all spending.")]
 MaxTrials = Annotated[int | None, _flag("--max-trials", "N", "A cap on the number of trials.")]

@@ -334,7 +334,13 @@ def show_past_grades(grades: list[ReplacedGrade]) -> None:
 
 def show_estimate(estimate: Estimate) -> None:
     model = f", {estimate.model}" if estimate.model else ""
-    say(f"Dry run: {estimate.agent} on {estimate.suite}{model}. Nothing was spent or stored.", "bold")
+    pilot = estimate.pilot
+    spent = (
+        f"Its pilot, {pilot.id}, cost {dollars(pilot.cost_usd)}." if pilot else "Nothing was spent or stored."
+    )
+    say(f"Dry run: {estimate.agent} on {estimate.suite}{model}. {spent}", "bold")
+    if pilot and pilot.common_failure:
+        say(f"The pilot may cost less than a working agent would. {pilot.common_failure}", "yellow")
     print_table(
         ("part", "trials", "cost", "time"),
         (
