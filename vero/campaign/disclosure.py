@@ -38,7 +38,7 @@ _OPTIMIZER_LEVELS: dict[str, Level] = {"train": "everything", "validation": "sco
 SUMMARY_FIELDS = (
     *("id", "commit", "source_commit", "dirty", "split", "status", "reason", "campaign", "purpose", "parent"),
     *("agent", "suite", "model", "effort", "effort_requested", "synthetic", "sandbox", "attempts"),
-    *("allowed_models", "embedding_model"),
+    *("allowed_models", "embedding_model", "scorer"),
     *("message", "created_at", "caveats"),
 )
 """Shown at every level. `limit_summary` adds the fields that depend on the level, or on how the run ended."""
@@ -333,8 +333,11 @@ class ResultsView:
     def trial(
         self, experiment: Experiment, task_id: str, attempt: int | None = None, split: str | None = None
     ) -> Trial:
-        """The task's first attempt, unless another is named."""
+        """The task's first attempt, unless another is named. The id may start with its split: `train/1`."""
         found = self.trials(experiment, task_id=task_id, **({"split": split} if split else {}))
+        if not found and not split and "/" in task_id:
+            split, _, bare = task_id.partition("/")
+            found = self.trials(experiment, task_id=bare, split=split)
         if trials := [trial for trial in found if not attempt or trial.attempt == attempt]:
             return min(trials, key=lambda trial: (trial.attempt, trial.split))
         raise VeroError(f"{experiment.name} has no such trial of task '{clip(task_id, 80)}'.", "not_found")
