@@ -8,7 +8,8 @@ import pytest
 
 import vero
 from tests.campaigns import RIGHT, WRONG
-from tests.support import make_agent, make_suite
+from tests.support import commit_all, make_agent, make_suite
+from tools.provider import Say
 from vero.analysis.provenance import campaign_command
 from vero.api.reports import report
 from vero.drivers.protocol import Assignment
@@ -183,6 +184,7 @@ def test_the_reproduce_command_and_vero_toml_give_the_same_team(tmp_path, vero, 
         '[resources]\nshots = { file = "shots.jsonl", kind = "examples" }',
         {"shots.jsonl": ""},
     )
+    commit_all(tmp_path / "agent")
     make_suite(tmp_path / "tasks.jsonl", 3, 1, 1)
     (store.home.defaults).write_text('optimizer = ["search", "command"]\nparallel = 2\n')
     common = [
@@ -208,3 +210,44 @@ def test_the_reproduce_command_and_vero_toml_give_the_same_team(tmp_path, vero, 
     store.home.defaults.unlink()
     dry = vero(*shlex.split(campaign_command(campaign))[1:], "--dry-run").stdout
     assert "search-1, search-2, command-1, command-2 share the budget" in " ".join(dry.split())
+
+
+def test_a_coding_agent_and_gepa_build_on_each_others_commits(tmp_path, provider, store):
+    """The agent needs the prompt from gepa for odd numbers, and the coding agent's code for multiples of four."""
+    code = "n = int(input())\nfixed = 'double' in open('prompt.md').read() and n % 2\nprint(2 * n if fixed else n)\n"
+    resources = '[resources]\nprompt = { file = "prompt.md" }'
+    agent = make_agent(tmp_path / "agent", code, resources, {"prompt.md": "echo"})
+    briefs = []
+
+    def model(request):
+        if "tools" not in request:
+            return "```\ndouble\n```"
+        if len(request["messages"]) > 2:
+            return "Done."
+        briefs.append(request["messages"][0]["content"])
+        edit = {"path": "agent.py", "text": code.replace("if fixed", "if fixed or n % 4 == 0")}
+        return Say(
+            tool_calls=[
+                ("FileEditor_write", edit),
+                ("Notes_add", {"text": "Multiples of four are fixed"}),
+                ("ExperimentRunner_run", {"split": "validation", "wait_seconds": 600}),
+            ]
+        )
+
+    provider.reply = model
+    suite = make_suite(tmp_path / "tasks.jsonl", 4, 4, 4)
+    options = {
+        "optimizer_model": "openai/optimizer",
+        "optimizer_price": "1,2",
+        "max_cost": 5,
+        "holdout": "winner",
+    }
+    verdict = vero.optimize(agent, suite, ["vero-default", "gepa"], budget=6, **options)
+    assert verdict.lift == 0.75 and len(verdict.winner.parents) == 2
+    assert [each.state for each in verdict.optimizers] == ["done", "done"]
+    assert "You have 1 evaluations" in briefs[0] and "Multiples of four" not in briefs[0]
+    assert f"starts from {verdict.winner.commit[:10]}" in briefs[1] and "Multiples of four" in briefs[1]
+    assert "by gepa in prompt.md" in briefs[1]
+    spent = [each.optimizer_cost_usd for each in verdict.optimizers]
+    assert all(spent) and sum(spent) == pytest.approx(verdict.optimizer_cost_usd)
+    assert Path(verdict.optimizers[1].worktree, "agent.py").read_text() != code, "gepa keeps the other's code"
