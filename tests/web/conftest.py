@@ -12,6 +12,7 @@ from tests.campaigns import HALF_RIGHT, start_campaign
 from tests.support import make_agent, make_suite
 from tests.web.reading import reading
 from vero.api.reports import LiveResults
+from vero.cli.forms import flags_of
 from vero.store.store import Store
 from vero.system.home import Home
 from vero.web.guard import Guard
@@ -41,10 +42,15 @@ def serving():
     """`with serving(store) as url`: a real dashboard on a free port, whose token is `secret`."""
 
     @contextmanager
-    def start(store, public=False):
+    def start(store, public=False, at=0):
         port, loop = Future(), asyncio.new_event_loop()
         task = loop.create_task(
-            serve(Dashboard(LiveResults(store), Guard("secret", public)), "127.0.0.1", 0, port.set_result)
+            serve(
+                Dashboard(LiveResults(store), Guard("secret", public), flags_of),
+                "127.0.0.1",
+                at,
+                port.set_result,
+            )
         )
 
         def run():

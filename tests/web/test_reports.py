@@ -28,7 +28,9 @@ def test_hostile_text_stays_text_in_every_format(history, names):
     assert "&lt;img src=x" in html
     for page in (html, MarkdownIt("gfm-like", {"linkify": False}).render(markdown)):
         assert "<img" not in page
-        assert "<a " not in page
+        assert page.count("<a ") == page.count(
+            '<a class="button" href="data:application/octet-stream;base64,'
+        )
     assert not any(cell.startswith(("=", "@")) for row in csv.reader(io.StringIO(table)) for cell in row)
     assert all(
         "vero " in text for text in (html, markdown, table, json.loads(document)["provenance"][0]["command"])

@@ -11,8 +11,10 @@ from vero.analysis.leaderboard import Board, By, Matrix
 from vero.analysis.leaderboard import Entry as Entry
 from vero.analysis.leaderboard import matrix as build_matrix
 from vero.api.common import Ref, id_of, open_store, open_view
+from vero.api.notes import require_content
 from vero.campaign.disclosure import ResultsView
-from vero.gateway.models import canonical
+from vero.drivers.registry import shipped_optimizers
+from vero.gateway.models import SYNTHETIC, canonical
 from vero.reports.files import Report, replay_of, report_on, with_tasks
 from vero.reports.pages import Pages
 from vero.store.store import Store
@@ -82,14 +84,26 @@ class LiveResults:
     def replay(self, name: str) -> Report:
         return replay_of(self.pages().view, name)
 
+    def suggestions(self) -> dict[str, list[str]]:
+        """By flag, values that a form may offer: those of recent work, and the optimizers that vero ships."""
+        recent = self._store.experiments.find(newest_first=True, first=50)
+        found = {
+            "agent": [each.snapshot.folder for each in recent],
+            "suite": [each.suite_source for each in recent],
+            "model": [*(each.settings.model for each in recent), SYNTHETIC],
+            "optimizer": shipped_optimizers(),
+        }
+        return {name: list(dict.fromkeys(str(v) for v in values if v)) for name, values in found.items()}
+
     def add_feedback(
         self, name: str, task: str, attempt: int | None, split: str | None, rating: int | None, text: str
     ) -> dict[str, object]:
         """Stores a person's note on one trial of the experiment `name`."""
+        require_content(rating, text)
         store, view = self._store, self.pages().view
         trial = view.trial(view.experiment(name), task, attempt, split)
         note = store.notes.add(Note(trial_id=trial.id, rating=rating, text=store.artifacts.clean(text)))
-        return note.model_dump(include={"rating", "text", "created_at"})
+        return note.model_dump(include={"id", "rating", "text", "created_at"})
 
 
 @contextmanager

@@ -32,6 +32,7 @@ def serve(
     import asyncio
     import secrets
 
+    from vero.cli.forms import flags_of
     from vero.web import server
     from vero.web.guard import Guard, is_loopback
 
@@ -40,10 +41,40 @@ def serve(
     def announce(bound: int) -> None:
         address = f"http://{f'[{host}]' if ':' in host else host}:{bound}/"
         say(f"The dashboard is at {address}{'' if token else f'?token={guard.token}'}")
-        say("The token lets a browser stop and resume work; links from its address bar are safe to share.")
+        say("The token lets a browser start and stop work; links from its address bar are safe to share.")
 
     with api.reports.live_results(unseal=unseal) as results, suppress(KeyboardInterrupt):
-        asyncio.run(server.serve(server.Dashboard(results, guard), host, port, announce))
+        asyncio.run(server.serve(server.Dashboard(results, guard, flags_of), host, port, announce))
+
+
+@commands.command()
+def cases(
+    names: Annotated[list[str], typer.Argument(metavar="ID...", help="Experiments that have rated trials.")],
+    output: Output = None,
+    unseal: Unseal = False,
+    as_json: Json = False,
+) -> None:
+    """Export the trials that people rated in the dashboard, as cases for `vero check-grader`.
+
+    \b
+    Examples:
+      vero cases e3 e4 -o cases.jsonl
+      vero check-grader cases.jsonl --judge-model {model}
+    """
+    from vero.api import notes
+    from vero.system.errors import VeroError
+
+    if output and output.suffix.lower() != ".jsonl":
+        raise VeroError(f"Cases are JSON Lines, so {output} should end in .jsonl.")
+    found = notes.cases(*names, unseal=unseal)
+    if output:
+        output.write_text(notes.as_lines(found), encoding="utf-8")
+    if as_json:
+        print_json(found)
+    elif output:
+        say(f"Wrote {len(found)} case(s) to {output}.")
+    else:
+        print(notes.as_lines(found), end="")
 
 
 @commands.command()

@@ -21,6 +21,7 @@ from vero.campaign.disclosure import ResultsView
 from vero.campaign.verdict import CampaignResult, CommitScores
 from vero.records.goal import MEASURES
 from vero.records.ids import kind_of
+from vero.reports.notes import by_trial, note_columns, notes_on
 from vero.reports.pages import Pages
 from vero.reports.rendering import render_html, render_markdown
 from vero.reports.study_tables import flat_rows
@@ -52,7 +53,7 @@ class Report:
 
     def render(self, kind: Format) -> str:
         values = {**dict(self.page), "provenance": self.sources, **self.extras}
-        for of_the_dashboard in ("paging", "questions", "matches", "categories", "columns"):
+        for of_the_dashboard in ("paging", "questions", "matches", "categories", "columns", "latest_steps"):
             values.pop(of_the_dashboard, None)
         if kind == "json":
             return json.dumps(to_jsonable_python(values, bytes_mode="base64"), indent=2) + "\n"
@@ -79,6 +80,12 @@ class Report:
         for row in table:
             own = self.tasks.get((row.get("split", ""), row.get("task_id", "")), {})
             row |= {f"task.{name}" if name in taken else name: value for name, value in own.items()}
+        if self.template == "experiment" and (notes := by_trial(getattr(self.page, "notes", ()))):
+            last = {name: None for row in table for name in row} | note_columns([])
+            table = [
+                last | row | note_columns(notes.get((row["split"], row["task_id"], row["attempt"]), []))
+                for row in table
+            ]
         return table
 
 
@@ -177,7 +184,9 @@ def _comparison(view: ResultsView, a: str, b: str, by: str | None) -> Report:
         before, after = (task_means(view.trials(side)) for side in sides)
         rows = [{"split": k[0], "task_id": k[1], "a": before[k], "b": after[k]} for k in before if k in after]
     rows[0] |= {"warnings": " ".join(page.comparison.warnings)} | _trust(page.comparison)
-    return Report("compare", page, [_source(view, side) for side in sides], rows)
+    return Report(
+        "compare", page, [_source(view, side) for side in sides], rows, {"notes": notes_on(view, sides)}
+    )
 
 
 def _trust(result: Comparison | CampaignResult) -> dict[str, Any]:

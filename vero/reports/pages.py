@@ -1,6 +1,7 @@
 """What each page holds. The JSON API, the dashboard and the reports all show these same values."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vero.analysis.groups import categories
@@ -11,6 +12,7 @@ from vero.campaign.breakdowns import summary_by
 from vero.records.frozen import Frozen
 from vero.reports.campaign_pages import CampaignPages
 from vero.reports.compare_pages import Attempt, ComparePages, attempts_of
+from vero.reports.notes import NoteView, by_trial, notes_on
 from vero.reports.paging import Paging as Paging
 from vero.reports.questions import previews, questions_of
 from vero.reports.trial_filter import TrialFilter
@@ -25,6 +27,7 @@ EVERY_TRIAL = TrialFilter()
 class ExperimentsPage(Frozen):
     experiments: list[Summary]
     paging: Paging
+    note_counts: Mapping[str, int] = {}
 
 
 class ExperimentPage(Frozen):
@@ -40,6 +43,8 @@ class ExperimentPage(Frozen):
     categories: Sequence[str] = ()
     columns: Sequence[str] = ()
     """The values of `category` and of `by` that are worth offering."""
+    notes: Sequence[NoteView] = ()
+    """All of the experiment's, whichever trials are listed."""
 
 
 class TrialPage(Frozen):
@@ -48,6 +53,7 @@ class TrialPage(Frozen):
     feedback: list[dict[str, Any]]
     attempts: Sequence[Attempt] = ()
     """All of the experiment's at this task."""
+    notes: Sequence[NoteView] = ()
 
 
 class LeaderboardPage(Frozen):
@@ -60,7 +66,11 @@ class Pages(CampaignPages, ComparePages):
     def experiments(self) -> ExperimentsPage:
         paging, rows = self._slice(self.view.store.experiments.count(), ROWS)
         found = self.view.experiments(newest_first=True, **rows)
-        return ExperimentsPage(experiments=[self.view.summary(each) for each in found], paging=paging)
+        return ExperimentsPage(
+            experiments=[self.view.summary(each) for each in found],
+            paging=paging,
+            note_counts=Counter(note.experiment for note in notes_on(self.view, found)),
+        )
 
     def experiment(
         self, name: str, wanted: TrialFilter = EVERY_TRIAL, by: str | None = None
@@ -84,6 +94,7 @@ class Pages(CampaignPages, ComparePages):
             experiment=summary,
             results=[TrialSummary.of(trials[key]) for key in ids],
             sealed=None,
+            notes=notes_on(view, [experiment]),
             paging=paging,
             questions=[] if self.whole else previews(questions_of(view, experiment, listed)),
             matches=len(matches),
@@ -94,11 +105,14 @@ class Pages(CampaignPages, ComparePages):
     def trial(self, name: str, task: str, attempt: int | None = None, split: str | None = None) -> TrialPage:
         experiment = self.view.experiment(name)
         trial = self.view.trial(experiment, task, attempt, split)
-        notes = self.view.store.notes.find(trial_id=trial.id)
+        notes = by_trial(notes_on(self.view, [experiment])).get(
+            (trial.split, trial.task_id, trial.attempt), []
+        )
         return TrialPage(
             experiment=self.view.summary(experiment),
             trace=trace(self.view.store, trial),
             attempts=attempts_of(self.view.trials(experiment, split=trial.split, task_id=trial.task_id)),
+            notes=notes,
             feedback=[note.model_dump(include={"rating", "text", "created_at"}) for note in notes],
         )
 

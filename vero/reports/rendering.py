@@ -13,8 +13,10 @@ from markupsafe import Markup
 
 from vero.analysis import formatting
 from vero.records.suite import SPLITS
-from vero.reports import charts, goal_wording, team_wording, wording
+from vero.reports import charts, goal_wording, team_wording, wording, work_wording
+from vero.reports.check_wording import check_sentences
 from vero.reports.group_tables import group_table
+from vero.reports.notes import by_trial, rating_word
 from vero.reports.study_tables import constants, tables_of
 from vero.system.text import clip, first_few, printable
 
@@ -41,12 +43,15 @@ def _environment(html: bool) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (formatting, wording, team_wording, goal_wording):
+    for module in (formatting, wording, team_wording, goal_wording, work_wording):
         environment.filters |= dict(getmembers(module, isfunction))
     for draw in (charts.commits_chart, charts.cost_chart, charts.frontier_chart, charts.score_bar):
         environment.filters[draw.__name__] = lambda *values, draw=draw: Markup(draw(*values))
     environment.filters |= {
         "clip": clip,
+        "by_trial": by_trial,
+        "rating_word": rating_word,
+        "check_sentences": check_sentences,
         "first_few": first_few,
         "constants": constants,
         "group_table": group_table,
@@ -86,4 +91,4 @@ def _query(**values: object) -> str:
 
 
 def _stylesheet() -> Markup:
-    return Markup((STATIC / "vero.css").read_text(encoding="utf-8"))
+    return Markup("".join((STATIC / name).read_text(encoding="utf-8") for name in ("vero.css", "work.css")))

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from vero.api import campaigns, running
+from vero.api import campaigns, notes, running
+from vero.api.reports import LiveResults
 from vero.records.frozen import Frozen
 from vero.records.settings import CampaignSettings, RunSettings
 from vero.records.suite import SplitChoice
@@ -29,16 +30,41 @@ class _Campaign(Frozen):
     settings: RunSettings = RunSettings()
 
 
-class _Feedback(Frozen):
-    task: str
-    attempt: int | None = None
-    split: str | None = None
+class _Note(Frozen):
     rating: Literal[-1, 1] | None = None
     text: str = Field("", max_length=10_000)
 
 
+class _NoteId(Frozen):
+    note: int = Field(ge=1, lt=2**31)
+
+
+class _Feedback(_Note):
+    task: str
+    attempt: int | None = None
+    split: str | None = None
+
+
 def _fields(kind: type[Frozen], body: dict[str, Any]) -> dict[str, Any]:
     return dict(validate(kind, body, "The request"))
+
+
+def _apply(live: LiveResults, body: object, name: str) -> dict[str, str]:
+    branch = campaigns.apply(name, home=live.home)
+    return {
+        "branch": branch,
+        "message": f"The winner is on the branch {branch}. Your files are as they were.",
+    }
+
+
+def _edit_note(live: LiveResults, body: dict[str, Any], note: str) -> dict[str, str]:
+    notes.edit(**_fields(_NoteId, {"note": note}), **_fields(_Note, body), view=live.pages().view)
+    return {"edited": note}
+
+
+def _delete_note(live: LiveResults, body: object, note: str) -> dict[str, str]:
+    notes.delete(**_fields(_NoteId, {"note": note}), view=live.pages().view)
+    return {"deleted": note}
 
 
 ACTIONS: dict[str, Callable[..., object]] = {
@@ -46,6 +72,9 @@ ACTIONS: dict[str, Callable[..., object]] = {
     "/campaigns": lambda live, body: campaigns.optimize(
         **_fields(_Campaign, body), detach=True, home=live.home
     ),
+    "/campaigns/{name}/apply": _apply,
+    "/notes/{note}": _edit_note,
+    "/notes/{note}/delete": _delete_note,
     "/jobs/{name}/stop": lambda live, body, name: {"stopped": running.stop(name, home=live.home)},
     "/jobs/{name}/resume": lambda live, body, name: {
         "resumed": running.resume_in_background(name, home=live.home)

@@ -5,6 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
+from vero.api import notes
 from vero.api.reports import LiveResults
 from vero.reports.files import Format, encoded
 from vero.web.query import query_of
@@ -23,6 +24,8 @@ def add_downloads(router: web.UrlDispatcher, results: LiveResults) -> None:
         for page in _PAGES:
             router.add_get(f"{page}/report.{kind}", partial(_report, results, kind))
     router.add_get("/experiments/{name}/replay.html", partial(_replay, results))
+    router.add_get("/experiments/{name}/cases.jsonl", partial(_cases, results))
+    router.add_get("/campaigns/{name}/winner.patch", partial(_patch, results))
 
 
 async def _report(results: LiveResults, kind: Format, request: web.Request) -> web.Response:
@@ -42,6 +45,22 @@ async def _replay(results: LiveResults, request: web.Request) -> web.Response:
         return _file(report.render("html"), f"{report.name}-replay", "html")
 
     return await asyncio.to_thread(respond)
+
+
+async def _cases(results: LiveResults, request: web.Request) -> web.Response:
+    text = await asyncio.to_thread(notes.cases_file, results.pages().view, request.match_info["name"])
+    return _attachment(text.encode(), request, "-cases.jsonl")
+
+
+async def _patch(results: LiveResults, request: web.Request) -> web.Response:
+    return _attachment(
+        await asyncio.to_thread(results.pages().patch, request.match_info["name"]), request, ".patch"
+    )
+
+
+def _attachment(data: bytes, request: web.Request, ending: str) -> web.Response:
+    name = "".join(filter(str.isalnum, request.match_info["name"]))
+    return web.Response(body=data, headers={"Content-Disposition": f'attachment; filename="{name}{ending}"'})
 
 
 def _file(text: str, name: str, kind: Format) -> web.Response:

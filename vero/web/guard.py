@@ -44,7 +44,10 @@ class Guard:
         origin = request.headers.get("Origin")
         if origin and urlsplit(origin).netloc != request.host:
             raise Denied("A page from another site may not use this dashboard.", "forbidden")
-        if (self.public or request.method not in ("GET", "HEAD")) and not self.trusts(request):
+        private = self.public and not request.path.startswith(
+            "/static/"
+        )  # The page to sign in on needs these.
+        if (private or request.method not in ("GET", "HEAD")) and not self.trusts(request):
             raise Denied(
                 "This needs the token. Open the link that `vero serve` printed, or send "
                 "`Authorization: Bearer TOKEN`.",
@@ -60,6 +63,10 @@ class Guard:
         return any(
             secrets.compare_digest(each.encode(errors="replace"), self.token.encode()) for each in offered
         )
+
+
+def offers_token(request: web.Request) -> bool:
+    return "token" in request.query or cookie_name(request) in request.cookies
 
 
 def cookie_name(request: web.Request) -> str:

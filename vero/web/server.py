@@ -12,13 +12,16 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from vero.api.reports import LiveResults
+from vero.records.flag import Flag
 from vero.reports.pages import Pages
 from vero.reports.rendering import STATIC, render_html
 from vero.system.errors import VeroError
+from vero.system.text import host_secrets, redact
 from vero.web import campaign_routes, result_routes
 from vero.web.actions import ACTIONS
 from vero.web.downloads import add_downloads
-from vero.web.guard import HEADERS, Guard, cookie_name
+from vero.web.forms import FieldErrors, Forms
+from vero.web.guard import HEADERS, Guard, cookie_name, offers_token
 from vero.web.query import Query, query_of
 
 MAX_BODY_BYTES = 100_000
@@ -41,13 +44,20 @@ _STATUS = {
 class Dashboard:
     results: LiveResults
     guard: Guard
+    flags_of: Callable[[str], list[Flag]] | None = None
+    """The flags of a command. Without it there are no forms."""
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guarded], client_max_size=MAX_BODY_BYTES)
         for path, page in {**PAGES, "/": PAGES["/experiments"]}.items():
             for prefix in ("", "/api"):
                 app.router.add_get(prefix + path, partial(self._page, *page))
-        for path, action in ACTIONS.items():
+        actions = dict(ACTIONS)
+        if self.flags_of:
+            forms = Forms(self.results, self.flags_of)
+            app.router.add_get("/start/{kind}", partial(self._form, forms))
+            actions |= {"/start/{kind}": forms.start, "/start/{kind}/estimate": forms.estimate}
+        for path, action in actions.items():
             app.router.add_post(f"/api{path}", partial(self._act, action))
         add_downloads(app.router, self.results)
         app.router.add_static("/static", STATIC)
@@ -59,7 +69,8 @@ class Dashboard:
             self.guard.check(request)
             response = self._sign_in(request) or await handler(request)
         except VeroError as error:
-            response = self._error(request, _STATUS.get(error.code, 400), error.code, error.message)
+            fields = error.fields if isinstance(error, FieldErrors) else None
+            response = self._error(request, _STATUS.get(error.code, 400), error.code, error.message, fields)
         except web.HTTPClientError as error:
             code = error.reason.lower().replace(" ", "_")
             response = self._error(request, error.status, code, f"{error.reason}: {request.path}")
@@ -68,12 +79,11 @@ class Dashboard:
 
     def _sign_in(self, request: web.Request) -> web.Response | None:
         """Moves the token from the address to a cookie, so that links can be shared without it."""
-        if "token" not in request.query or request.path.startswith("/api"):
+        if "token" not in request.query or request.path.startswith("/api") or not self.guard.trusts(request):
             return None
         address = "/" + str(request.rel_url.without_query_params("token")).lstrip("/")
         response = web.Response(status=303, headers={"Location": address})
-        if self.guard.trusts(request):
-            response.set_cookie(cookie_name(request), self.guard.token, httponly=True, samesite="Strict")
+        response.set_cookie(cookie_name(request), self.guard.token, httponly=True, samesite="Strict")
         return response
 
     async def _page(
@@ -89,6 +99,10 @@ class Dashboard:
 
         return await asyncio.to_thread(respond)
 
+    async def _form(self, forms: Forms, request: web.Request) -> web.Response:
+        values = await asyncio.to_thread(forms.page, request.match_info["kind"], self.guard.trusts(request))
+        return self._html(request, "start", **values)
+
     async def _act(self, action: Callable[..., object], request: web.Request) -> web.Response:
         try:
             body = json.loads(await request.read() or "{}")
@@ -97,14 +111,24 @@ class Dashboard:
         return _json(await asyncio.to_thread(action, self.results, body, **request.match_info))
 
     def _html(self, request: web.Request, template: str, status: int = 200, **values: Any) -> web.Response:
-        text = render_html(
-            template, standalone=False, url=request.rel_url, trusted=self.guard.trusts(request), **values
-        )
+        trusted, url = self.guard.trusts(request), request.rel_url.without_query_params("token")
+        values |= {"trusted": trusted, "wrong_token": not trusted and offers_token(request)}
+        text = render_html(template, standalone=False, url=url, **values)
         return web.Response(text=text, status=status, content_type="text/html")
 
-    def _error(self, request: web.Request, status: int, code: str, message: str) -> web.Response:
+    def _error(
+        self, request: web.Request, status: int, code: str, message: str, fields: dict[str, str] | None = None
+    ) -> web.Response:
+        secrets = host_secrets()
+        message, fields = (
+            redact(message, secrets),
+            {name: redact(text, secrets) for name, text in (fields or {}).items()},
+        )
         if request.path.startswith("/api"):
-            return _json({"error": {"code": code, "message": message}}, status)
+            return _json(
+                {"error": {"code": code, "message": message, **({"fields": fields} if fields else {})}},
+                status,
+            )
         return self._html(request, "error", status, code=code, message=message)
 
 

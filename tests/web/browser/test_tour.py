@@ -20,7 +20,7 @@ def test_a_reader_can_click_from_a_campaign_to_both_traces_of_a_fixed_task(page,
         page.get_by_role("link", name="c1").click()
         expect(page.locator(".figures")).to_contain_text("+50.0")
         expect(page.locator("svg.chart circle")).to_have_count(6)
-        expect(page.locator("details").first).to_contain_text("<img src=x")
+        expect(page.locator("#step details").first).to_contain_text("<img src=x")
         page.locator("tr.winner").get_by_role("link", name="test", exact=True).click()
         expect(page.locator(".diff .added").first).to_contain_text("n = int(input())")
         page.get_by_role("link", name="301", exact=True).click()
