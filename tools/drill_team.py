@@ -126,18 +126,30 @@ class TeamRound(Round):
             *("--optimizer", "command", "--optimizer-command", script, "--parallel", str(OPTIMIZERS)),
         )
 
-    def kill_optimizer(self, command, chance):
-        """Whether it found one at work among the command's own children, and killed it."""
+    def kill(self, command, chance):
+        """Gives what it killed, or None if the command had ended. The command outlives a worker or an optimizer."""
+        found = {"command": [command]}
         with contextlib.suppress(psutil.Error):
-            children = psutil.Process(command.pid).children(recursive=True)
-            if scripts := [
-                each
-                for each in children
-                if each.cmdline()[:1] == ["python"] and str(self.folder) in each.cmdline()
-            ]:
-                os.kill(chance.choice(scripts).pid, signal.SIGKILL)
-                return True
-        return False
+            self.seen.update(psutil.Process(command.pid).children(recursive=True))
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                self.seen.update(process.children(recursive=True))
+                if "vero.worker" in (words := process.cmdline()):
+                    found.setdefault("workers", []).append(process)
+                elif words[:1] == ["python"] and str(self.folder) in words:
+                    found.setdefault("optimizer", []).append(process)
+        if "workers" in found:
+            found["command and workers"] = [command, *found["workers"]]
+        if "optimizer" in found:
+            found["optimizer"] = [chance.choice(found["optimizer"])]
+        if not command.is_alive():
+            return None
+        for victim in found[victims := chance.choice(sorted(found))]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(victim.pid, signal.SIGKILL)
+        if "command" in victims:
+            command.join()
+        return None if command.exitcode == 0 else victims
 
     def wait_for_steps(self, command, count):
         """Counts steps and not seconds, so that kills fall alike on a slow machine and a fast one."""
@@ -202,28 +214,24 @@ class TeamRound(Round):
 
 def disturb(round_, most, chance, tally):
     """Kills and resumes until the campaign ends. Gives its last exit status."""
-    under_way, command, retried = None, None, False
+    command, retried = round_.start(stored=False), False
     while True:
-        command = command or round_.start(stored=under_way is not None)
         if most:
             round_.wait_for_steps(command, chance.randint(1, 10))
             time.sleep(chance.random() / 2)
-            if chance.random() < 0.3 and round_.kill_optimizer(command, chance):
-                tally.kills["optimizer"] += 1
-                most -= 1
-                continue
         else:
             command.join()
         victims, under_way = round_.kill(command, chance), round_.look()
         round_.check_budget()
         if victims:
             tally.kills[victims] += 1
-            most -= 1
+            most, retried = most - 1, False
         elif not retried and "Every optimizer failed" in (round_.folder / "err").read_text():
             retried = True  # Kills ended all four, and a resume runs them again.
         else:
             return command.exitcode
-        command = None
+        if not victims or "command" in victims:
+            command = round_.start(stored=under_way is not None)
 
 
 def drill(kills, seed, budget=12, kills_a_round=10):

@@ -72,7 +72,7 @@ class Report:
                 table[0] |= {"goal": result.goal, "margin": result.margin, **_ratio_columns(result)}
         if campaign := getattr(self.page, "campaign", None):
             for row, commit in zip(table, campaign.commits, strict=False):
-                row |= _frontier_columns(campaign, commit)
+                row |= _frontier_columns(campaign, commit) | _author_columns(campaign, commit)
         if study := getattr(self.page, "study", None):
             for row, cell in zip(table[len(study.groups) :], study.cells, strict=False):
                 row |= {"goal": cell.goal, **_ratio_columns(cell.ratios)} if cell.ratios else {}
@@ -149,7 +149,9 @@ def _campaign(view: ResultsView, name: str, by: str | None) -> Report:
     basis = summaries.get("test" if campaign.state == "closed" else "train") or summaries.get("train")
     sources = [_source(view, view.experiment(basis.id), campaign_command(campaign))] if basis else []
     rows = [
-        row.model_dump(exclude={"experiments", "point", "must_pass", "cannot_win"})
+        row.model_dump(
+            exclude={"experiments", "point", "must_pass", "cannot_win", "optimizer", "round", "parents"}
+        )
         | {"edits": ", ".join(row.edits or ()), "stale": ", ".join(row.stale)}
         | {"winner": row == page.campaign.winner}
         for row in page.campaign.commits
@@ -215,6 +217,17 @@ def _frontier_columns(campaign: CampaignResult, row: CommitScores) -> dict[str, 
         "validation_latency": row.point and row.point.latency,
         "frontier": row.point in (campaign.frontier or ()),
         "cannot_win": row.cannot_win,
+    }
+
+
+def _author_columns(campaign: CampaignResult, row: CommitScores) -> dict[str, Any]:
+    """The first row also has what each of several optimizers spent, and the gain since the first baseline."""
+    columns = {"optimizer": row.optimizer, "round": row.round, "parents": " ".join(row.parents)}
+    whole = {"optimizers": campaign.optimizers, "since_first": campaign.since_first}
+    return columns | {
+        name: json.dumps(to_jsonable_python(value), ensure_ascii=False)
+        for name, value in whole.items()
+        if value and not row.parent
     }
 
 
