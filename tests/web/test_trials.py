@@ -4,6 +4,7 @@ import vero
 from tests.campaigns import RIGHT, start_campaign
 from tests.support import make_agent, write_files
 from tests.web.reading import reading, write_suite
+from vero.analysis.summary import summarize
 from vero.api.reports import report
 
 pytestmark = pytest.mark.xdist_group("web")
@@ -44,6 +45,20 @@ def test_trials_are_filtered_by_text_outcome_and_category(read, tmp_path):
     assert read.data(read.link("/experiments/e1", "pets"))["matches"] == 1
     assert "No trial matches" in read.text("/experiments/e1?q=_")
     assert read.http.get("/experiments/e1?outcome=x").status_code == 400
+
+
+def test_a_large_experiments_figures_are_kept_until_it_is_regraded(read, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("vero.analysis.caching.LARGE_TRIALS", 4)
+    vero.run(make_agent(tmp_path / "agent", "print('only this')\n"), write_suite(tmp_path / "t.jsonl", TASKS))
+
+    def scores():
+        summary = read.data("/experiments/e1")["experiment"]
+        return summary["score"], summary["groups"][-1]["score"]
+
+    assert scores() == (0, 0)
+    assert summarize(store, store.experiments.get(1)) is summarize(store, store.experiments.get(1))
+    vero.regrade("e1", "contains")
+    assert scores() == (0.25, 1)
 
 
 def test_no_filter_tells_anything_of_held_out_trials(store, read, tmp_path):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
+from vero.analysis.caching import cached_if_large
 from vero.analysis.comparison import TaskKey, compare_with_pairs
 from vero.analysis.statistics import mean_interval
 from vero.analysis.summary import task_means
@@ -48,6 +49,7 @@ class Categories(NamedTuple):
         return {key for value, keys in self.tasks.items() if plain_text(value) == wanted for key in keys}
 
 
+@cached_if_large
 def categories(store: Store, experiment: Experiment, by: str | None = None) -> Categories:
     """Unlike a breakdown, it has the tasks that are not scored."""
     column, labels = _column(store, experiment, by)
@@ -61,6 +63,7 @@ def categories(store: Store, experiment: Experiment, by: str | None = None) -> C
     return Categories({NO_VALUE if value is None else value: keys for value, keys in members}, columns)
 
 
+@cached_if_large
 def breakdown(store: Store, experiment: Experiment, by: str | None = None) -> Breakdown:
     """Without `by`, it is by the evident category column, and empty if there is none."""
     column, labels = _column(store, experiment, by)

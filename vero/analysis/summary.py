@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from statistics import fmean, mode
 from typing import Any, Literal
 
+from vero.analysis.caching import cached_if_large
 from vero.analysis.caveats import Caveat, caveats_of_suite
 from vero.analysis.failures import CommonFailure, common_failure
 from vero.analysis.formatting import timestamp
@@ -187,6 +188,7 @@ def is_synthetic(settings: RunSettings) -> bool:
     return SYNTHETIC in settings.model_names
 
 
+@cached_if_large
 def summarize(store: Store, experiment: Experiment) -> Summary:
     if experiment.runner and not experiment.running:
         experiment = store.experiments.get(experiment.id)  # It may have ended well since the row was read.
