@@ -78,7 +78,7 @@ def run_flags(
     memory: Annotated[int | None, _flag("--memory", "MB", "For each trial (default 2048).")] = None,
     disk: Annotated[int | None, _flag("--disk", "MB", "For each trial (default 1024).")] = None,
     sandbox: Annotated[
-        str, _flag("--sandbox", "NAME", "auto (default), bubblewrap, docker or local.")
+        str, _flag("--sandbox", "NAME", "auto (default), bubblewrap, docker, e2b or local.")
     ] = "auto",
     image: Annotated[str | None, _flag("--image", "I", "Run trials in this container image.")] = None,
     no_warm: Annotated[bool, _flag("--no-warm", None, "Start a new interpreter for each trial.")] = False,
