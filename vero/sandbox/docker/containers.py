@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import socket
 import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -57,6 +58,8 @@ class EngineInfo:
     cpus: int
     network: str | None
     """The one that leads outside. An engine may have none."""
+    folder: Path | None = None
+    """Where it keeps its files, if that is on this machine."""
 
     @classmethod
     def of(cls, client: Client) -> "EngineInfo":
@@ -66,7 +69,9 @@ class EngineInfo:
         chosen = os.environ.get("VERO_DOCKER_NETWORK")
         if chosen and chosen not in names:
             raise SandboxError(f"VERO_DOCKER_NETWORK is '{chosen}', but the engine has no such network.")
-        return cls(info["Architecture"], info["NCPU"], chosen or ("bridge" if "bridge" in names else None))
+        network = chosen or ("bridge" if "bridge" in names else None)
+        folder = Path(info["DockerRootDir"]) if info.get("Name") == socket.gethostname() else None
+        return cls(info["Architecture"], info["NCPU"], network, folder)
 
     def resources(self, limits: Limits) -> dict[str, Any]:
         """Limits under the names that the SDK and Compose share, and the CPUs, which they name differently."""

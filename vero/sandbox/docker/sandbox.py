@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -90,9 +89,7 @@ class Docker:
         await (await self._connected()).engine_info()
 
     async def storage(self) -> Path | None:
-        client = (await self._connected()).client
-        engine = await client.call("describe itself", client.api.info)
-        return Path(engine["DockerRootDir"]) if engine.get("Name") == socket.gethostname() else None
+        return (await (await self._connected()).engine_info()).folder
 
     async def runtime(self) -> Runtime:
         packed = await (await self._connected()).runtime()
