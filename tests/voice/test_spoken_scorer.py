@@ -20,6 +20,7 @@ CASES = [
     ("What is 9 less 4?", "5", "five|9 minus 4 is 5|9 - 4 = 5", "-5|−5|minus five|negative 5|It is minus 5|.5|0.5|15"),
     ("What is 4 less 9?", "-5", "-5|minus five|Negative five.|4 minus 9 is minus 5", "5|five|10 minus 5"),
     ("How old is Ida in 4 years?", "22", "She will be twenty-two in 4 years.|22 years old", "22 in 5 years|22 days"),
+    ("All but 9 goats left. How many stay?", "9", "9 goats|All but 9", "All but 9 goats left. How many stay?"),
     ("How many came?", "36000", "36,000|thirty-six thousand", "36|360,000"),
     ("How many liters?", "2.5", "two point five|2.50 litres|two and a half liters", "25|2|2.5 grams"),
     ("How long?", "60|60 minutes|1 hour", "60 minutes, or 1 hour|one hour|sixty", "60 hours|1|60 or 30 minutes"),

@@ -15,6 +15,7 @@ from vero.gateway.bounds import estimate_tokens
 from vero.gateway.call import ModelRequest
 from vero.gateway.failures import Failure
 from vero.gateway.http_server import HttpServer
+from vero.gateway.realtime.server import is_realtime, serve_session
 from vero.gateway.response_history import ResponseHistory
 from vero.gateway.unserved import NotServed, no_route
 from vero.gateway.wire import chat, embeddings, responses, transcriptions
@@ -67,7 +68,8 @@ class GatewayApi:
             )
         if http.method == "GET" and path.startswith("/models"):
             return _json(self._models(path.removeprefix("/models").removeprefix("/")))
-        if http.method != "POST" or path not in (*_PATHS, _COUNT_TOKENS):
+        session = http.headers.get("upgrade", "").lower() == "websocket" and is_realtime(http.path)
+        if not session and (http.method != "POST" or path not in (*_PATHS, _COUNT_TOKENS)):
             return self._refuse(dialect, no_route(http.method, http.path, list(_PATHS)))
         if self._calls >= MOST_CALLS or self._bytes >= MOST_BYTES:
             message = f"One key may have {MOST_CALLS} calls, or {MOST_BYTES // 2**20} MB of them, in flight."
@@ -75,6 +77,8 @@ class GatewayApi:
         self._calls += 1
         body, carried = bytearray(), 0
         try:
+            if session:
+                return await serve_session(http, LARGEST_BODY, self._start_session, _error_of)
             await self._read_body(http, body)
             form = dialect is transcriptions
             raw = (
@@ -94,13 +98,19 @@ class GatewayApi:
             self._calls -= 1
             self._bytes -= len(body) + carried
 
+    def _start_session(self, request: ModelRequest) -> asyncio.Task[Json]:
+        if not self._key_valid:
+            raise Failure("bad_request", "This key is no longer valid.", 401)
+        return self._start_call(request)
+
     def _refuse(self, dialect: Dialect, failure: Failure) -> web.Response:
         if isinstance(failure, NotServed):
             self._not_served(failure)
         return _error_response(dialect, *_http_error(failure))
 
     def _authorized(self, http: web.BaseRequest) -> bool:
-        offered = (http.headers.get("authorization", "").partition(" ")[2], http.headers.get("x-api-key", ""))
+        named = (http.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key"))
+        offered = (http.headers.get("authorization", "").partition(" ")[2], *named)
         return self._key_valid and any(
             secrets.compare_digest(k.encode(errors="replace"), self._key) for k in offered
         )

@@ -122,9 +122,10 @@ class _Reply:
         )
 
     def _echoes(self, start: int, end: int) -> bool:
-        around = (self.words[max(0, start - 1) : end], self.words[start : end + 1])
+        reach = 2 if _is_number(self.words[start]) else 1
+        around = (self.words[max(0, start - reach) : end], self.words[start : end + reach])
         asked = [bool([*_places(self._question, each)]) for each in around if len(each) > end - start]
-        return bool(asked) and all(asked) and not _is_number(self.words[start])
+        return len(asked) >= reach and all(asked)
 
     def _lists_more(self, start: int, end: int) -> bool:
         """A sequence that goes on, or one name in a list of them."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from filelock import AsyncFileLock
 
+from vero.gateway.backends.endpoints import ENDPOINTS
+from vero.gateway.models import canonical
 from vero.gateway.protocol import GatewayClient
 from vero.inference.audio import RATE, Audio, BadAudio
 from vero.records.frozen import digest
@@ -22,7 +24,9 @@ async def audio_of(task: Task, gateway: GatewayClient) -> bytes:
     """A WAV file. The other conditions are made from the clean speech, so they differ from it in nothing else."""
     model, voice, text = str(task.fields[MODEL]), str(task.fields[VOICE]), task.instruction
     key = digest(model, voice, text)
-    path = cache_folder("speech") / f"{key}.wav"
+    # Another server may give the same names to other voices.
+    server = endpoint.url() if (endpoint := ENDPOINTS.get(canonical(model).partition("/")[0])) else ""
+    path = cache_folder("speech") / f"{digest(key, server) if server else key}.wav"
     async with AsyncFileLock(f"{path}.lock"):
         if not (clean := _cached(path)):
             try:
