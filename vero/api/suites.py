@@ -7,6 +7,7 @@ from typing import Any, Literal
 from vero.records.frozen import Frozen
 from vero.records.mining import Mining, MiningSettings
 from vero.records.progress import SILENT, Progress
+from vero.records.settings import RunSettings
 from vero.records.suite import SPLITS, Split, shuffled
 from vero.suites.catalogue import Entry, built_in_names, find_entry
 from vero.suites.registry import format_of, load_suite
@@ -60,6 +61,8 @@ class Preview(Frozen):
     rule: str
     samples: tuple[Sample, ...]
     warnings: tuple[str, ...]
+    contaminated: dict[Split, int]
+    """The public tasks, less those dated after the cutoff if one was given."""
 
 
 def list_suites() -> list[Listing]:
@@ -84,10 +87,12 @@ def mine(
     return complete(mine_history(Path(repository).expanduser(), Path(output), chosen, progress))
 
 
-def preview(source: str, scorer: str | None = None, samples: int = 3) -> Preview:
+def preview(source: str, scorer: str | None = None, samples: int = 3, cutoff: str | None = None) -> Preview:
+    last_day = validate(RunSettings, {"cutoff": cutoff}, "Settings").cutoff
     suite = load_suite(source, scorer)
     entry = find_entry(suite.source)
     sizes = Counter(task.split for task in suite.tasks)
+    seen = Counter(task.split for task in suite.tasks if task.contaminated_for(last_day))
     train = shuffled(suite.select("train"))
     empty = [
         f"The {split} split is empty; a campaign needs all three." for split in SPLITS if not sizes[split]
@@ -114,4 +119,5 @@ def preview(source: str, scorer: str | None = None, samples: int = 3) -> Preview
             for task in train[:samples]
         ),
         warnings=(*suite.warnings, *empty),
+        contaminated={split: seen[split] for split in SPLITS},
     )

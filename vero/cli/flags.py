@@ -54,6 +54,9 @@ MaxAttempts = Annotated[
     int | None, _flag("--max-attempts", "N", "Until decided: the most attempts at a task (default 5).")
 ]
 Scorer = Annotated[str | None, _flag("--scorer", "K", "In place of the suite's: exact, number, …")]
+Cutoff = Annotated[
+    str | None, _flag("--cutoff", "DATE", "The model's training cutoff: later tasks are not contaminated.")
+]
 JudgeModel = Annotated[str | None, _flag("--judge-model", "M", "For judges (default: --model).")]
 
 
@@ -121,6 +124,7 @@ def run_flags(
     model_price: Annotated[
         list[str] | None, _flag("--model-price", "M=IN,OUT", "--price for another model; repeatable.")
     ] = None,
+    cutoff: Cutoff = None,
 ) -> "RunSettings":
     return _settings("RunSettings", locals())  # type: ignore[no-any-return]
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from vero import api
+from vero.cli.flags import Cutoff
 from vero.cli.frame import Json, group
 from vero.cli.mining import mine
 from vero.cli.output import print_json, print_table, say, with_progress
@@ -45,6 +46,7 @@ def show(
     suite: Annotated[str, typer.Argument(metavar="SUITE", help="A built-in name, a data file or a folder.")],
     scorer: Annotated[str | None, typer.Option(metavar="K", help="In place of the suite's.")] = None,
     samples: Annotated[int, typer.Option(metavar="N", min=0, help="How many train tasks to show.")] = 3,
+    cutoff: Cutoff = None,
     as_json: Json = False,
 ) -> None:
     """Preview how a suite is read and split. It shows train tasks only.
@@ -53,8 +55,9 @@ def show(
     Examples:
       vero suites show tasks.xlsx
       vero suites show bbh/word_sorting --samples 10
+      vero suites show security-fixes --cutoff 2025-01
     """
-    preview = api.suites.preview(suite, scorer, samples)
+    preview = api.suites.preview(suite, scorer, samples, cutoff)
     (print_json if _wants_json(context, as_json) else _print_preview)(preview)
 
 
@@ -66,7 +69,7 @@ def fetch(
     ],
     local: Annotated[
         Path | None,
-        typer.Option("--from", metavar="PATH", help="Take a local file, folder or archive instead."),
+        typer.Option("--from", metavar="PATH", help="Take a local file, folder, archive or clones instead."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Download again what is already there.")] = False,
     as_json: Json = False,
@@ -77,6 +80,7 @@ def fetch(
     Examples:
       vero suites fetch gsm8k
       vero suites fetch gpqa --from ~/Downloads/gpqa_diamond.csv
+      vero suites fetch security-fixes --from ~/clones
       vero suites fetch hf:openai/gsm8k/main
     """
     fetched = with_progress(api.suites.fetch, suite, local, force)
@@ -115,6 +119,9 @@ def _print_preview(shown: "api.suites.Preview") -> None:
             "Credit": shown.credit,
         }
     )
+    if any(shown.contaminated.values()):
+        counts = ", ".join(f"{size:,} {split}" for split, size in shown.contaminated.items())
+        say(f"Contaminated tasks, which a model may have been trained on: {counts}.")
     for sample in shown.samples:
         say(f"\nTrain task {sample.id}", "bold")
         say(clip(sample.instruction, _SHOWN_CHARACTERS))

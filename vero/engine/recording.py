@@ -72,7 +72,7 @@ def trial_values(
         "startup": output.startup if output else None,
         "capped": capped,
         "start": str(output.facts["start"]) if output and "start" in output.facts else None,
-        "contaminated": task.contaminated,
+        "contaminated": task.contaminated_for(experiment.settings.cutoff),
         "tampered": bool(output and output.facts.get("tampering")),
         "metrics": store.artifacts.clean(grade.model_dump()["metrics"]) if grade else {},
         "artifact": store.artifacts.put(record),

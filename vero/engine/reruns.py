@@ -70,6 +70,7 @@ def copy_fresh_trials(
                 copy.experiment_id, copy.copied_from = experiment.id, trial.copied_from or trial.experiment_id
                 task = by_id[trial.split, trial.task_id]
                 copy.unit, copy.seen_before = task.unit, task.seen_before
+                copy.contaminated = task.contaminated_for(experiment.settings.cutoff)
                 store.trials.add(copy)
 
 

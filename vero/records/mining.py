@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from vero.records.frozen import Frozen
-from vero.records.settings import Price, split_price
+from vero.records.settings import LastDay, Price, split_price
 from vero.records.suite import Split
 
 Reason = Literal[
@@ -54,7 +54,7 @@ def _whole_date(date: object) -> object:
 
 class MiningSettings(Frozen):
     since: Annotated[datetime.date | None, BeforeValidator(_whole_date)] = None
-    until: datetime.date | None = None
+    until: LastDay = None
     limit: PositiveInt | None = None
     """Tasks in the folder, with those of earlier runs."""
     rev: str = "HEAD"

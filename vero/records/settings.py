@@ -1,5 +1,7 @@
 """How an experiment or a campaign is to be run, parsed once at the edge."""
 
+import calendar
+import datetime
 import re
 from enum import Enum, auto
 from typing import Annotated, Literal
@@ -9,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
@@ -45,6 +48,18 @@ def _seconds(duration: object) -> object:
     if not (found := re.fullmatch(r"(\d*\.?\d+) ?([smhd]?)", duration.strip().lower())):
         raise ValueError("must be a time such as 90, 45m or 1.5h")
     return float(found[1]) * _SECONDS_IN[found[2]]
+
+
+def _last_day(date: object) -> object:
+    """Makers give a model's cutoff as a month, all of which it may have seen."""
+    if isinstance(date, str) and (month := re.fullmatch(r"(\d{4})-(\d\d)", date)):
+        return f"{date}-{calendar.monthrange(int(month[1]), int(month[2]))[1]}"
+    return date
+
+
+LastDay = Annotated[
+    datetime.date | None, BeforeValidator(_last_day), PlainSerializer(str, when_used="unless-none")
+]
 
 
 class BudgetLimit(Frozen):
@@ -145,6 +160,8 @@ class RunSettings(Frozen):
     max_trial_cost: Annotated[PositiveFloat | None, Binds.ENVIRONMENT] = None
     reuse_calls: Annotated[bool, Binds.NOTHING] = False
     only_missing: Annotated[bool, Binds.NOTHING] = False
+    cutoff: Annotated[LastDay, Binds.NOTHING] = None
+    """The end of the model's training data. A public task that is dated later is not contaminated."""
 
     _split_price = field_validator("price", mode="before")(split_price)
 

@@ -1,5 +1,6 @@
 """Tasks and suites."""
 
+import datetime
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal, get_args
@@ -50,6 +51,10 @@ class Task(Frozen):
     @property
     def stdin(self) -> str:
         return self.instruction if self.last_turn is None else self.last_turn
+
+    def contaminated_for(self, cutoff: datetime.date | None) -> bool:
+        """For a model whose training data ends on that day. A task with no date may be of any."""
+        return self.contaminated and not (cutoff and str(self.fields.get("date", "")) > str(cutoff))
 
     def model_post_init(self, _: object) -> None:
         # pydantic's note of the fields that were given is half of a small task's memory, so tasks share it.

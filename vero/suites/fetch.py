@@ -125,18 +125,28 @@ def fetch_suite(
         raise VeroError(f"There is no file or folder {local}.", "not_found")
     with FileLock(f"{entry.folder}.lock"), TemporaryDirectory(dir=entry.folder.parent) as scratch:
         if local or force or entry.missing():
-            staged = _fetch_files(entry, local, force, Path(scratch), progress)
-            _try_loading(staged)
-            _install(staged, entry.folder, Path(scratch))
+            wanted = _wanted(entry, local, force)
+            # A part that is built takes minutes, so each is kept as soon as it is ready.
+            one_by_one = entry.definition.parts and any(each.git for each in wanted)
+            for batch in [[each] for each in wanted] if one_by_one else [wanted]:
+                staged = _fetch_files(entry, batch, local, Path(mkdtemp(dir=scratch)), progress)
+                _try_loading(staged)
+                _install(staged, entry.folder, Path(scratch))
     return entry
 
 
-def _fetch_files(entry: Entry, local: Path | None, force: bool, scratch: Path, progress: Progress) -> Entry:
+def _wanted(entry: Entry, local: Path | None, force: bool) -> list[Download]:
     wanted = list(entry.definition.download)
     if entry.definition.parts and not force and not local:
         wanted = entry.missing()
     elif entry.definition.parts and local and len(wanted) > 1:
         wanted = [each for each in wanted if _find(each, local, alone=False)] or wanted
+    return wanted
+
+
+def _fetch_files(
+    entry: Entry, wanted: list[Download], local: Path | None, scratch: Path, progress: Progress
+) -> Entry:
     staged = replace(entry.only(wanted) if entry.definition.parts else entry, folder=scratch / "staged")
     staged.folder.mkdir()
     for each in wanted:

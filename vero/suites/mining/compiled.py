@@ -13,6 +13,7 @@ from vero.versioning.files import LINK, File, Files, matching
 _TARGET = re.compile(
     r"(.*/)?(src/(lib|main)\.rs|build\.rs|(src/bin|tests|benches|examples)/[^/]+(/main)?\.rs)"
 )
+_IMPORT = re.compile(rb'^(?:import |\t)(?:\w+ )?"([a-z0-9/]+)"\r?$', re.MULTILINE)
 
 
 def _root(path: str, manifest: str, tree: Files) -> str:
@@ -47,12 +48,15 @@ class Go:
     async def dependencies(self, wanted: Wanted, installer: Installer) -> Files:
         modules = sorted({_root(path, "go.mod", wanted.after) for path in wanted.tests})
         manifests = {f"source/{path}": it for path, it in _named(wanted.after, "go.mod", "go.sum").items()}
+        sources = b"\n".join(file.content for file in _named(wanted.after, "*.go").values())
+        imports = {b"testing", b"testing/internal/testdeps", *_IMPORT.findall(sources)}
+        manifests["imports.txt"] = File(b"\n".join(sorted(imports)) + b"\n")
         return manifests | script(
             'export GOMODCACHE="$PWD/packages" GOCACHE="$PWD/cache" GOTOOLCHAIN=local GOFLAGS=-modcacherw',
             "mkdir packages",
             *(f"(cd {shlex.quote(f'source/{module}')} && go mod download)" for module in modules),
             # Otherwise every sandbox would compile the standard library again.
-            "go build testing testing/internal/testdeps",
+            "go list std | grep -Fxf imports.txt | xargs go build",
         )
 
 

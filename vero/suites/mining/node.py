@@ -16,7 +16,7 @@ _MANIFEST, _LOCK = "package.json", "package-lock.json"
 _JSON_REPORT = "test-report.json"
 _RUNNERS = ("vitest", "jest", "mocha", "ava", "tape", "tap")
 _SOURCE = re.compile(r".*(?<!\.d)(?<!-d)(?<!\.tst)\.[cm]?[jt]sx?")
-_HAS_TESTS = re.compile(rb"\b(test|it|describe|tape|tap|assert)\b[\w.]*\s*\(")
+_HAS_TESTS = re.compile(rb"\b(test|it|describe|tape|tap|assert)\b[\w.]*\s*\(|node:test")
 _SUPPORT = re.compile(r"(^|/)(fixtures?|support|helpers?|__mocks__|types)/")
 _NOT_FOR_TESTS = re.compile(
     r"eslint|prettier|^(neo)?standard$|^(xo|tsd|tstyche|husky|lint-staged|snazzy|nyc|c8)$"

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vero.budget.ledger import Ledger
+from vero.budget.ledger import Ledger, OverBudget
 from vero.gateway.gateway import Gateway
 from vero.gateway.models import canonical
 from vero.records.call import Grant, Payer
@@ -15,6 +15,7 @@ from vero.records.settings import BudgetLimit, ModelChoice
 from vero.store.store import Store
 from vero.suites.mining.instruction import unstated
 from vero.suites.mining.separation import Parts
+from vero.system.errors import VeroError
 from vero.system.home import Home
 from vero.system.text import clip
 from vero.versioning.patches import make_patch
@@ -51,7 +52,11 @@ class Writer:
         grant = Grant(model=None, judge=self.model, payer=Payer(owners=(self.owner,)))
         async with self.gateway.issue(grant) as session:
             self.runs.append(session.run)
-            choice = (await session.ask("judge", request))["choices"][0]
+            try:
+                choice = (await session.ask("judge", request))["choices"][0]
+            except OverBudget as error:
+                advice = "The tasks so far are kept, and the same command resumes with a new cap."
+                raise VeroError(f"--max-cost allows no further instruction. {advice}", error.code) from None
         is_whole = choice.get("finish_reason") not in ("length", "content_filter")
         return str(choice["message"].get("content") or "").strip() if is_whole else ""
 
