@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from vero.budget.ledger import OverBudget
 from vero.engine.agent_secrets import read_secrets, without_secrets
@@ -51,6 +51,14 @@ class Executor(Protocol):
     async def run(self, request: TrialRequest, link: GatewayClient) -> TrialResult: ...
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class HasNodes(Protocol):
+    """An executor whose nodes connect straight to the processes of `ray/gateway_pool.py`."""
+
+    def driver_host(self) -> str:
+        """The address at which they reach this machine. Asked after `start`."""
 
 
 class LocalExecutor:

@@ -10,11 +10,11 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from vero.budget.ledger import Balance, OverBudget
 from vero.budget.timer import timed
-from vero.engine.executor import Executor, WorkerLost, open_executor
+from vero.engine.executor import Executor, HasNodes, WorkerLost, open_executor
 from vero.engine.fingerprint import require_same_fingerprint
 from vero.engine.inputs import Stale, current_suite, tasks_of
 from vero.engine.jobs import Busy, Stopped, lease_job
@@ -31,7 +31,11 @@ from vero.records.suite import Suite, Task
 from vero.records.trial import TrialRequest, TrialResult
 from vero.store.store import Store
 from vero.store.tables import CAP_REACHED, Experiment, JobEnding
+from vero.suites.protocol import Needs
 from vero.system.errors import Hint, ProviderError, SandboxError, VeroError
+
+if TYPE_CHECKING:
+    from vero.engine.ray.gateway_pool import GatewayPool
 
 PROVIDER_FAULTS_IN_A_ROW = 64
 """After this many, the provider is taken to be down, and the rest of the run is left for `resume`."""
@@ -192,12 +196,42 @@ async def _execute(
         await check_models(gateway, settings, needs)
         await executor.start(settings, agent, needs.image, experiment.uid)
         try:
-            async with timed(store, experiment.payer):
-                await _Run(store, experiment, suite, agent, gateway, executor, schedule).trials(
+            async with (
+                _serving(gateway, executor, store, experiment, needs, progress) as served,
+                timed(store, experiment.payer),
+            ):
+                await _Run(store, experiment, suite, agent, served, executor, schedule).trials(
                     tasks, progress, early_stop
                 )
         finally:
             progress.done(experiment.label)
+
+
+def _serving(
+    gateway: Gateway,
+    executor: Executor,
+    store: Store,
+    experiment: Experiment,
+    needs: Needs,
+    progress: Progress,
+) -> AbstractAsyncContextManager["Gateway | GatewayPool"]:
+    """What serves the trials' calls. A local model is in this process's memory, so its calls must come here."""
+    names = experiment.settings.model_names
+    if not (isinstance(executor, HasNodes) and names) or any(name.startswith("local/") for name in names):
+        return nullcontext(gateway)
+    from vero.engine.ray.gateway_pool import open_pool
+
+    trials = min(concurrency(experiment.settings), experiment.total)
+    return open_pool(
+        gateway,
+        store,
+        progress,
+        executor.driver_host(),
+        experiment.settings,
+        needs,
+        bool(experiment.agent),
+        trials,
+    )
 
 
 class Pace:
@@ -227,7 +261,7 @@ class _Run:
     experiment: Experiment
     suite: Suite
     agent: Bundle | None
-    gateway: Gateway
+    gateway: "Gateway | GatewayPool"
     executor: Executor
     schedule: Schedule | None
     provider_faults: int = 0

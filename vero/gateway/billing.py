@@ -220,8 +220,8 @@ class TrialCostCap:
 class BudgetMeter:
     """Reserves calls in the ledger, which holds the budgets of experiments, campaigns and studies."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self.ledger = store, Ledger(store)
+    def __init__(self, store: Store, shared_since: float | None = None) -> None:
+        self._store, self.ledger, self._shared_since = store, Ledger(store), shared_since
         self._capped: dict[Payer, set[str]] = {}
         self._queues: defaultdict[Payer, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._in_flight: Counter[str] = Counter()
@@ -249,12 +249,21 @@ class BudgetMeter:
                 amounts = {
                     name: amount for name, amount in bound.worst_case(output).items() if name in capped
                 }
+                here, elsewhere = any(self._in_flight[owner] for owner in payer.owners), False
                 try:
                     with self._store.transaction(alone=False):
-                        self.ledger.admit(payer, amounts)
+                        try:
+                            self.ledger.admit(payer, amounts)
+                        except OverBudget:
+                            # While the accounts are locked, or a call could settle unseen between the two looks.
+                            elsewhere = not here and self._in_flight_elsewhere(payer, row["experiment_id"])
+                            raise
                         row_id = self._store.calls.insert(row)
                 except OverBudget as refusal:
-                    if await self._await_settlement(payer, row["experiment_id"]):
+                    if here or elsewhere:
+                        await self._await_settlement(
+                            None if here and not self._shared_since else _POLL_SECONDS
+                        )
                         continue
                     available = _available(refusal.balance, payer)
                     output = min(output - 1, bound.affordable_output(refusal.balance.resource, available))
@@ -280,21 +289,24 @@ class BudgetMeter:
         shares = (bound.affordable_output(b.resource, _available(b, payer) / CALLS_AT_ONCE) for b in balances)
         return max(DEFAULT_OUTPUT, min(shares, default=bound.tokens.output))
 
-    async def _await_settlement(self, payer: Payer, experiment: int | None) -> bool:
-        """Waits for another call on these budgets to end. False if none is in flight."""
-        here = any(self._in_flight[owner] for owner in payer.owners)
-        if not (here or self._in_flight_elsewhere(payer, experiment)):
-            return False
+    async def _await_settlement(self, seconds: float | None) -> None:
+        """Waits for a call of this process to end, for that long at most."""
         self._settled.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._settled.wait(), None if here else _POLL_SECONDS)
-        return True
+            await asyncio.wait_for(self._settled.wait(), seconds)
 
     def _in_flight_elsewhere(self, payer: Payer, experiment: int | None) -> bool:
-        """Whether another running experiment that draws on one of these budgets has a call in flight."""
-        unfinished = self._store.calls.columns("experiment_id", "created_at", status=None)
+        """Whether another process has a call in flight that draws on one of these budgets."""
+        if self._shared_since:
+            own = self._store.calls.columns("created_at", experiment_id=experiment, status=None)
+            if any(call.created_at >= self._shared_since for call in own):
+                return True
+        held = {job.id for job in self._store.experiments.columns("id", "runner") if job.runner} - {
+            experiment
+        }
+        unfinished = self._store.calls.columns("experiment_id", "created_at", experiment_id=held, status=None)
         recent = {c.experiment_id for c in unfinished if time.time() - c.created_at < OTHER_PROCESS_SECONDS}
-        others = self._store.experiments.find(id=recent - {None, experiment})
+        others = self._store.experiments.find(id=recent)
         return any(other.running and set(other.payer.owners) & set(payer.owners) for other in others)
 
 

@@ -45,11 +45,12 @@ GRACE_SECONDS = 2.0
 
 
 class Gateway:
-    def __init__(self, store: Store, progress: Progress = SILENT) -> None:
+    def __init__(self, store: Store, progress: Progress = SILENT, shared_since: float | None = None) -> None:
+        """Since the time `shared_since`, if it is given, other processes serve calls of the same experiment."""
         self._notifier = Notifier(store, progress)
         self._store = store
         self._routes = Routes()
-        self._meter = BudgetMeter(store)
+        self._meter = BudgetMeter(store, shared_since)
         self._sessions = 0
 
     async def __aenter__(self) -> Self:
@@ -62,6 +63,9 @@ class Gateway:
     def halted(self) -> VeroError | None:
         """Why no further trial should start. The run can be resumed once the cause is fixed."""
         return self._routes.halted
+
+    def halt(self, error: VeroError) -> VeroError:
+        return self._routes.halt(error)
 
     async def check(
         self, model: ModelChoice, *, dollar_cap: bool, embeddings: bool = False, further: bool = False

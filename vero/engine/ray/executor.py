@@ -63,6 +63,9 @@ class RayExecutor:
         )
         return sandbox
 
+    def driver_host(self) -> str:
+        return self._cluster.host
+
     async def run(self, request: TrialRequest, link: GatewayClient) -> TrialResult:
         assert self._relay
         size = size_of(request)

@@ -35,6 +35,8 @@ class Ticket(Frozen):
     port: int
     token: bytes
     key: str
+    gateway: "Ticket | None" = None
+    """For the process that serves the trial's model calls, if that is not the driver."""
 
 
 class _Call(Frozen):
@@ -81,7 +83,10 @@ class Relay:
         token, (host, port, *_) = secrets.token_bytes(_TOKEN_BYTES), self._listener.getsockname()
         self._admitted[token] = _Admission(gateway, {bundle.digest: bundle for bundle in bundles})
         try:
-            yield Ticket(host=host, port=port, token=token, key=gateway.key if gateway else "")
+            direct = gateway.ticket if isinstance(gateway, RemoteGatewayClient) else None
+            yield Ticket(
+                host=host, port=port, token=token, key=gateway.key if gateway else "", gateway=direct
+            )
         finally:
             for handler in self._admitted.pop(token).handlers:
                 handler.cancel()
@@ -147,7 +152,7 @@ class RemoteGatewayClient:
     def __init__(self, access: Ticket) -> None:
         self.key = access.key
         self.lost: WorkerLost | None = None
-        self._access = access
+        self.ticket = access
 
     async def door(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -195,7 +200,7 @@ class RemoteGatewayClient:
         try:
             yield
         except (OSError, ValueError) as error:
-            where = f"{self._access.host}:{self._access.port}"
+            where = self.ticket.host
             self.lost = WorkerLost(f"The driver at {where} is out of reach ({str(error) or 'no answer'}).")
             raise self.lost from None
 
@@ -208,7 +213,8 @@ class RemoteGatewayClient:
         return reply.value
 
     async def _connect(self, purpose: bytes) -> socket.socket:
-        loop, access = asyncio.get_running_loop(), self._access
+        loop = asyncio.get_running_loop()
+        access = self.ticket if purpose in (_BUNDLE, _GREETING) else self.ticket.gateway or self.ticket
         family = socket.AF_INET6 if ":" in access.host else socket.AF_INET
         with self._noting_loss(), closing(socket.socket(family)) as connection:
             connection.setblocking(False)

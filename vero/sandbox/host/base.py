@@ -164,7 +164,7 @@ class HostSandbox:
         if self._scratch is None:
             with blamed_on_sandbox("make its scratch folder"):
                 self._scratch = Scratch()
-            _allow_many_descriptors()
+            allow_many_descriptors()
         return self._scratch
 
     async def runtime(self) -> Runtime:
@@ -182,7 +182,7 @@ class HostSandbox:
             await asyncio.to_thread(scratch.close)
 
 
-def _allow_many_descriptors() -> None:
+def allow_many_descriptors() -> None:
     """A running sandbox holds about six, and many systems allow a process 1,024 unless it asks."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(65536, hard)
