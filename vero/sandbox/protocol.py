@@ -131,6 +131,8 @@ class Command:
     """Asks for a warm start. `Outcome.start` says whether it got one."""
     lasting: bool = False
     """In a Container, what the command leaves running lives on. For a task's own services, never an agent."""
+    may_serve: bool = False
+    """In a `ServerHost`, what it leaves running lives on if it left a server, until `end_servers`."""
 
 
 @dataclass(frozen=True)
@@ -147,12 +149,14 @@ class Outcome:
     """The digest of the image that it ran in."""
     cold_reason: str | None = None
     """Why a Python command that asked for a warm start did not get one, or got part of one."""
+    servers: tuple[str, ...] = ()
+    """Under `Command.may_serve`, where the processes that it left are listening."""
 
     @property
     def facts(self) -> dict[str, Any]:
         """For the trial's record."""
         facts = {"start": self.start, "image": self.image, "cold_reason": self.cold_reason}
-        return {name: fact for name, fact in facts.items() if fact}
+        return {name: fact for name, fact in (facts | {"servers": [*self.servers]}).items() if fact}
 
 
 class Box(Protocol):
@@ -205,6 +209,14 @@ class Container(Box, Protocol):
 
     async def connect(self, network: bool) -> None:
         """Turns the network on or off, for the services too."""
+
+
+@runtime_checkable
+class ServerHost(Protocol):
+    """A container that honours `Command.may_serve`."""
+
+    async def end_servers(self) -> None:
+        """Kills all that the latest such command left running."""
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,7 @@ class TrialContext:
         timeout: float | None = None,
         user: str | None = None,
         env: Mapping[str, str] | None = None,
+        may_serve: bool = False,
     ) -> Output:
         """Runs the agent's command and collects its answer. `timeout` is the task's own."""
         request, settings = self.request, self.request.settings
@@ -120,6 +121,7 @@ class TrialContext:
                 user=user,
                 credit=self.link.credit,
                 warmth=warmth,
+                may_serve=may_serve,
             )
         )
         began = time.monotonic() - outcome.seconds

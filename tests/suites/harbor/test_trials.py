@@ -272,3 +272,21 @@ def test_prepare_builds_each_image_and_names_the_broken_ones(docker_engine, vero
         None,
     )
     assert bad["tasks"] == ["c"] and "went wrong" in bad["error"]
+
+
+class TestServers:
+    SERVE = "mkdir /srv; echo hello > /srv/index.html; httpd -p 8123 -h /srv"
+    ANSWERS = "wget -qO- http://127.0.0.1:8123 | grep -q hello"
+
+    def test_a_server_lives_on_where_the_reference_leaves_one(self, play, tmp_path):
+        files = {"solution/solve.sh": f"#!/bin/sh\n{self.SERVE}"}
+        task = make_task(tmp_path / "task", files=files, check=self.ANSWERS)
+        served = play(task, self.SERVE)
+        assert [result(each)[0] for each in (play(task), served, play(task, "mkdir /srv"))] == [1, 1, 0]
+        assert "port 8123 was left running" in served.trial.feedback
+
+    @pytest.mark.parametrize(("keys", "score"), [("", 0), ("[metadata]\nkeep_servers = true", 1)])
+    def test_listening_alone_does_not_save_a_process(self, play, tmp_path, keys, score):
+        trace = play(make_task(tmp_path / "task", keys, check=self.ANSWERS), self.SERVE)
+        assert result(trace) == (score, None)
+        assert ("was ended first" in trace.trial.feedback) == (not score)

@@ -37,6 +37,7 @@ UNPRIVILEGED = "65532:65532"
 _ACCOUNTS = {"/etc/passwd": f"vero:x:{UNPRIVILEGED}::{HOME}:/bin/sh", "/etc/group": "vero:x:65532:"}
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KILLED = 137
+_MOST_SERVERS = 10
 _WAIT_SECONDS = 120.0
 _DISK_POLL_SECONDS, _DISK_POLL_SPACING = 0.5, 20
 
@@ -133,8 +134,14 @@ class SupervisedBox:
             with contextlib.suppress(BoxDamaged):
                 await share.copy_in()
         outcome = await self._execute(command)
+        if command.may_serve and not outcome.servers:
+            await self.end_servers()
         await self._copy_back()
         return outcome
+
+    async def end_servers(self) -> None:
+        with contextlib.suppress(BoxDamaged):  # The container has ended, and they with it.
+            await self._files.call({"do": "end_servers"})
 
     async def read(self, inside: str, limit: int) -> bytes | None:
         content = io.BytesIO()
@@ -214,7 +221,8 @@ class SupervisedBox:
             "unprivileged": user == UNPRIVILEGED,
             "stdin_bytes": len(command.stdin),
             "file_bytes": self._files.max_bytes + 1,
-            "lasting": command.lasting,
+            "lasting": command.lasting or command.may_serve,
+            "may_serve": command.may_serve,
             "limits": None if self._machine.keeps_limits else limits,
         }
 
@@ -258,7 +266,10 @@ class SupervisedBox:
             # What the command left is still to be graded, by commands that get a disk allowance of their own.
             self._files.max_bytes += await self._machine.written_bytes()
         stdout, stderr = (stream.data for stream in streams.values())
-        return Outcome(code, stdout, stderr, seconds, stopped, image=self._machine.config.digest)
+        servers = () if code is None else tuple((reply.result() or {}).get("servers", ())[:_MOST_SERVERS])
+        return Outcome(
+            code, stdout, stderr, seconds, stopped, image=self._machine.config.digest, servers=servers
+        )
 
     async def _ending(self, result: Request | None) -> tuple[int | None, Stop | None]:
         """A worker or a container lost from inside is the command's doing, so it is not retried."""

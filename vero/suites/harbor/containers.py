@@ -74,6 +74,7 @@ class TaskContainer:
         user: str,
         env: Mapping[str, str] | None = None,
         lasting: bool = False,
+        may_serve: bool = False,
     ) -> Outcome:
         """Harbor's commands are written for bash. An image without it gets its sh."""
         quoted = shlex.quote(script)
@@ -81,14 +82,20 @@ class TaskContainer:
         proxy = proxy_variables(self.box.url(PROXY)) if self.egress.wanted and not self.public else {}
         variables = {**proxy, **(env or {})}
         return await self.box.run(
-            Command(either, timeout, self.workdir, variables, user=user, lasting=lasting)
+            Command(either, timeout, self.workdir, variables, user=user, lasting=lasting, may_serve=may_serve)
         )
 
     async def run_logged(
-        self, script: str, log: str, timeout: float, user: str, env: Mapping[str, str]
+        self,
+        script: str,
+        log: str,
+        timeout: float,
+        user: str,
+        env: Mapping[str, str],
+        may_serve: bool = False,
     ) -> tuple[Outcome, str]:
         """Sends a script's output to a file, where a task may look for it and no limit on output applies."""
-        outcome = await self.run(f"({script}) > {log} 2>&1", timeout, user, env=env)
+        outcome = await self.run(f"({script}) > {log} 2>&1", timeout, user, env=env, may_serve=may_serve)
         written = await self.box.read(log, _OUTPUT_BYTES) or b""
         return outcome, clip((written + outcome.stderr).decode(errors="replace"), _LOG_CHARACTERS)
 

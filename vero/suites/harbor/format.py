@@ -103,7 +103,8 @@ class Harbor:
     def rule(self, task: Task, scorer: ScorerSpec) -> str:
         return (
             "The task's own tests run on what the agent left in its container, after the agent's processes "
-            "have ended. The score is the reward that they write, or the mean of several."
+            "have ended, unless the task asks for a server. The score is the reward that they write, "
+            "or the mean of several."
         )
 
     async def attempt(self, stage: TrialContext) -> Output:

@@ -16,7 +16,7 @@ from vero.gateway.egress import Egress
 from vero.records.settings import DEFAULT_TIMEOUT
 from vero.records.stop_reason import StopReason
 from vero.records.trial import Output
-from vero.sandbox.protocol import Box, BoxDamaged
+from vero.sandbox.protocol import Box, BoxDamaged, ServerHost
 from vero.suites.harbor import verifier
 from vero.suites.harbor.containers import TaskContainer, is_public, open_container
 from vero.suites.harbor.layout import TASK_FILE, Layout, Step
@@ -38,6 +38,10 @@ from vero.system.text import clip
 
 _IGNORE_FILE = ".harborignore"
 _SCRIPTS = ("test.sh", "solve.sh")
+
+KEEP_SERVERS = "keep_servers"
+_reference_serves: dict[str, bool] = {}
+"""By a task's digest, whether its reference solution leaves a server running."""
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -104,8 +108,37 @@ async def run_agent(stage: TrialContext, layout: Layout, step: Step, container: 
         timeout=step.agent.timeout,
         user=step.agent.user,
         env=env,
+        may_serve=_may_serve(layout, step, container),
     )
+    if output.facts.get("servers") and not await _asks_for_server(stage, layout):
+        assert isinstance(container.box, ServerHost)
+        await container.box.end_servers()
+        facts = {"servers_ended" if name == "servers" else name: fact for name, fact in output.facts.items()}
+        output = output.model_copy(update={"facts": facts})
     return with_findings(output, "tampering", await hooks.undo())
+
+
+def _may_serve(layout: Layout, step: Step, container: TaskContainer) -> bool:
+    refused = step.separate or layout.config.metadata.get(KEEP_SERVERS) is False
+    return isinstance(container.box, ServerHost) and not refused
+
+
+async def _asks_for_server(stage: TrialContext, layout: Layout) -> bool:
+    """A process of the agent's could read the tests, so it lives on only where the reference leaves a server too."""
+    if layout.config.metadata.get(KEEP_SERVERS) is True:
+        return True
+    if not all(step.has_solution for step in layout.steps):
+        return False
+    if (task := stage.request.task.digest) not in _reference_serves:
+        reference = await Steps(stage, layout).run(run_solution)
+        serves = bool(reference.facts.get("servers"))
+        if not serves and reference.failure:
+            raise VerifierError(
+                "The agent left a server running, and the reference solution failed, so it is not known whether "
+                f"the task asks for one. Set {KEEP_SERVERS} to true or false under [metadata] in {TASK_FILE}."
+            )
+        _reference_serves[task] = serves
+    return _reference_serves[task]
 
 
 async def run_solution(stage: TrialContext, layout: Layout, step: Step, container: TaskContainer) -> Output:
@@ -120,7 +153,12 @@ async def run_solution(stage: TrialContext, layout: Layout, step: Step, containe
     if stage.request.agent is None:
         timeout = stage.request.settings.timeout or timeout
     outcome, log = await container.run_logged(
-        "/solution/solve.sh", "/logs/agent/oracle.txt", timeout, step.agent.user, env
+        "/solution/solve.sh",
+        "/logs/agent/oracle.txt",
+        timeout,
+        step.agent.user,
+        env,
+        _may_serve(layout, step, container),
     )
     return Output(
         log=log,
@@ -148,7 +186,7 @@ def _blamed_on_verifier() -> Iterator[None]:
 
 
 async def verify_shared(layout: Layout, step: Step, container: TaskContainer) -> StepReward:
-    """Runs the tests in the agent's container, once its processes have ended and any reward files are removed."""
+    """Runs the tests in the agent's container, once any reward files are removed."""
     with _blamed_on_verifier():
         return await _run_tests(layout, step, container)
 

@@ -44,6 +44,8 @@ def remarks(output: Output) -> Iterator[str]:
     """The findings, as sentences of a grade's feedback."""
     for name, sentence in (
         ("tampering", "The agent's change to {} was undone first."),
+        ("servers", "The server on {} was left running for the tests."),
+        ("servers_ended", "The server on {} was ended first, since the task's reference leaves none."),
         ("artifacts_left", "{}"),
     ):
         if isinstance(findings := output.facts.get(name), list):

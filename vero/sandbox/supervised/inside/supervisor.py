@@ -101,6 +101,8 @@ class Supervisor:
         self._channels: dict[int, _Channel] = {}
         self._listeners: dict[int, tuple[str, socket.socket]] = {}
         self._workers: set[int] = set()
+        self._serving = 0
+        """The worker of the latest command that may leave a server."""
         self._numbers = itertools.count(1, 2)
 
     def step(self) -> None:
@@ -159,12 +161,15 @@ class Supervisor:
 
     def _open(self, number: int, request: Request) -> None:
         try:
-            if request["do"] != "listen":
+            result: Request = {}
+            if request["do"] == "listen":
+                result["ports"] = {name: self._listen(name, port) for name, port in request["names"].items()}
+            elif request["do"] == "end_servers":
+                self._workers.discard(self._serving)
+                _sweep(self._workers)
+            else:
                 self._channels[number] = self._delegate(request)
                 return
-            result: Request = {
-                "ports": {name: self._listen(name, port) for name, port in request["names"].items()}
-            }
         except OSError as error:
             result = {"error": str(error)}
         data = json.dumps(result).encode()
@@ -178,6 +183,8 @@ class Supervisor:
             if (pid := os.fork()) == 0:
                 _work(request, theirs)
         self._workers.add(pid)
+        if request.get("may_serve"):
+            self._serving = pid
         return _Channel(ours, request, pid)
 
     def _listen(self, name: str, port: int) -> int:

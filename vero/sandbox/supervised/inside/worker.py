@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
-from . import trees
+from . import sockets, trees
 from .frames import CHUNK, ERRORS, OUTPUT, REPLY, RESULT, Request
 
 SET_DUMPABLE, SET_NAME, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVILEGES = 4, 15, 36, 38
@@ -205,6 +205,7 @@ def run(request: Request, caller: Caller) -> Request:
     """Runs a command. The worker adopts every process that the command leaves."""
     prctl(SET_CHILD_SUBREAPER, 1)
     stdin, before = io.BufferedReader(caller.body).read(request["stdin_bytes"]), _limits_met()
+    listening = sockets.listening() if request.get("may_serve") else None
     try:
         process = _start(request)
     except (OSError, ValueError) as error:
@@ -222,11 +223,22 @@ def run(request: Request, caller: Caller) -> Request:
         pipes.move(_POLL_SECONDS)
     pipes.drain()
     met = measured or _met_since(before)
-    result = {"exit_code": code, "stopped": met[-1] if met and code != 0 else None}
+    result: Request = {"exit_code": code, "stopped": met[-1] if met and code != 0 else None}
+    if listening is not None and _has_children():
+        result["servers"] = sorted(
+            {at for inode, at in sockets.listening().items() if inode not in listening}
+        )
     if request["lasting"] and code is not None:
         caller.finish(result)
         _keep(pipes)
     return result
+
+
+def _has_children() -> bool:
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    return False
 
 
 def _keep(pipes: _Pipes) -> None:
