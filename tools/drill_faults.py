@@ -1,6 +1,7 @@
 """Kills vero with SIGKILL at random moments, resumes it, and checks that nothing was lost or paid twice.
 
     python tools/drill_faults.py --kills 100
+    python tools/drill_faults.py --kills 100 --sandbox docker    on the engine of DOCKER_HOST, or a private one
 
 Runs and campaigns take turns, each in a new home, against a scripted provider on loopback. Each is killed and
 resumed until it ends, and is then held against an undisturbed one. A kill hits the command, its detached
@@ -26,6 +27,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from tools.docker_engine import engine
 from tools.provider import Provider, last_text
 from vero.budget.ledger import Ledger
 from vero.store.references import referenced_artifacts
@@ -380,7 +382,12 @@ def main():
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sandbox", default="auto")
-    tally = drill(**vars(parser.parse_args()))
+    given = parser.parse_args()
+    with contextlib.ExitStack() as stack:
+        if given.sandbox == "docker":
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vero-engine-")))
+            os.environ["DOCKER_HOST"] = stack.enter_context(engine(folder))
+        tally = drill(**vars(given))
     for moment, count in sorted(tally.kills.items()):
         print(f"{count:4} kills of the {moment}")
     print(
