@@ -54,7 +54,7 @@ def categories(store: Store, experiment: Experiment, by: str | None = None) -> C
     """Unlike a breakdown, it has the tasks that are not scored."""
     column, labels = _column(store, experiment, by)
     members = _members(labels, column, labels) if column else ()
-    values = defaultdict(set)
+    values: dict[str, set[object]] = defaultdict(set)
     for own in labels.values():
         for name, value in own.items():
             values[name].update(value if isinstance(value, list) else [value])

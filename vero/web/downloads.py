@@ -30,10 +30,10 @@ def add_downloads(router: web.UrlDispatcher, results: LiveResults) -> None:
 
 async def _report(results: LiveResults, kind: Format, request: web.Request) -> web.Response:
     query = query_of(request)
-    names = (query.name, None) if query.name else (query.a, query.b)
+    name, other = (query.name, None) if query.name else (query.a, query.b)
 
     def respond() -> web.Response:
-        report = results.report(*names, by=query.by, tasks=kind == "csv")
+        report = results.report(name, other, by=query.by, tasks=kind == "csv")
         return _file(report.render(kind), report.name, kind)
 
     return await asyncio.to_thread(respond)
