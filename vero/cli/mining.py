@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vero import api
-from vero.cli.frame import Json, shares
+from vero.cli.frame import Json, fail, shares
 from vero.cli.output import print_json, print_table, say, with_progress
 
 if TYPE_CHECKING:
@@ -92,7 +92,10 @@ def mine(
       vero suites mine ~/code/shop -o shop-fixes --security --issues github
       vero suites mine ~/code/app -o app-fixes --test-command 'make check' --junit 'out/*.xml'
     """
-    result = with_progress(api.suites.mine, repository, output, **settings)
+    try:
+        result = with_progress(api.suites.mine, repository, output, **settings)
+    except KeyboardInterrupt:
+        fail("stopped", f"Stopped. The tasks so far are in {output}, and the same command resumes.", 4)
     wants_json = as_json or bool(context.parent and context.parent.params["as_json"])
     (print_json if wants_json else _print_result)(result)
     if not result.tasks:

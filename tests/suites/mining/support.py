@@ -4,8 +4,12 @@ import json
 import os
 from unittest import mock
 
+import pytest
+
 from tests.support import commit_all, git, write_files
 from vero import api
+
+heavy = pytest.mark.skipif(os.environ.get("VERO_TEST_EVERY") != "1", reason="set VERO_TEST_EVERY=1")
 
 RUNNER = r"""
     . ./calc.sh

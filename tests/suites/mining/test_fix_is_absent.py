@@ -2,12 +2,16 @@
 
 import colorsys
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
+import docker
+
 import vero
-from tests.suites.mining.support import Project, calc, cases, checks, only_task
+from tests.suites.mining.support import Project, calc, cases, checks, heavy, only_task
 from tests.suites.repository.support import make_task, trial_of
 from tests.support import write_files
+from tools.docker_engine import DEBIAN
 from vero.suites.repository.copies import copies_under, fixed_files
 from vero.versioning.files import File
 from vero.versioning.patches import Change
@@ -34,6 +38,20 @@ def test_a_later_release_on_the_machine_and_the_history_are_out_of_sight(project
     assert trial_of(store, str(suite), probe)[1].output.answer == ""
     elsewhere = make_task(tmp_path / "other")
     assert colorsys.__file__ in trial_of(store, str(elsewhere), probe)[1].output.answer
+
+
+@heavy
+def test_a_later_release_in_the_image_is_removed(project, store, tmp_path, docker_engine):
+    dockerfile = f"FROM {DEBIAN}\nCOPY vendor /opt/vendor\n"
+    files = {"Dockerfile": dockerfile, "vendor/calc.sh": calc("double"), "vendor/other.sh": "true"}
+    image = write_files(tmp_path / "image", files)
+    with zipfile.ZipFile(image / "vendor/calc.zip", "w") as archive:
+        archive.writestr("calc/calc.sh", calc("double", "triple"))
+    with closing(docker.from_env()) as client:
+        client.images.build(path=str(image), tag="vero-test:vendored", rm=True)
+    project.fix("double")
+    suite = project.mine(image="vero-test:vendored").folder
+    assert trial_of(store, str(suite), "ls /opt/vendor")[1].output.answer == "other.sh"
 
 
 def test_an_agent_that_brings_the_fix_along_is_refused(project, tmp_path):

@@ -47,6 +47,7 @@ def last_change(project):
             PLAIN,
             {"unstated_name": "'price is absent'"},
         ),
+        ("def total(prices, sum=0): ...", "total([], sum)", PLAIN, {"unstated_name": "sum of total"}),
         ("def total(prices): ...", "total([])", "Fix #12", {"too_short": "fewer than 5"}),
     ],
 )

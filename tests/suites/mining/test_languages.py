@@ -1,18 +1,16 @@
 """Each runner that the miner knows, for real. Those that install or compile need VERO_TEST_EVERY=1."""
 
 import json
-import os
 import shutil
 
 import pytest
 
-from tests.suites.mining.support import Project, cases, only_task
+from tests.suites.mining.support import Project, cases, heavy, only_task
 from tests.suites.repository.support import trial_of
 from tests.support import unavailable
 from vero.suites.mining.python import _Declared
 from vero.versioning.files import File
 
-heavy = pytest.mark.skipif(os.environ.get("VERO_TEST_EVERY") != "1", reason="set VERO_TEST_EVERY=1")
 MESSAGE = "Doubling five does not give ten"
 COMMON = "const assert = require('assert'), double = require('..');\n"
 NODE = {

@@ -58,7 +58,6 @@ def unstated(instruction: str, parts: Parts) -> list[str]:
     defined = {name for found in _DEFINED.findall(code) for name in found if _NAME.fullmatch(name)}
     defined |= {_module(path) for path, change in parts.code.items() if not change.before}
     borrowed = set(_NAME.findall(used)) - {name for found in _DECLARED.findall(used) for name in found}
-    names = {name for name in defined & borrowed if not keyword.iskeyword(name)}
     messages = {
         text
         for text in (double or single for double, single in _QUOTED.findall(used))
@@ -71,8 +70,9 @@ def unstated(instruction: str, parts: Parts) -> list[str]:
         *map(str.encode, parts.before),
         *(it.content for it in parts.before.values()),
     ]
+    names = {it for it in defined & borrowed if not (keyword.iskeyword(it) or _occurs(it, known, whole=True))}
     return [
-        *sorted(name for name in names if not _occurs(name, known, whole=True)),
+        *sorted(names),
         *sorted(
             f"the parameter {parameter} of {function}"
             for function, parameter in _new_parameters(parts)
