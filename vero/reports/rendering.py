@@ -18,6 +18,7 @@ from vero.reports.check_wording import check_sentences
 from vero.reports.group_tables import group_table
 from vero.reports.notes import by_trial, rating_word
 from vero.reports.study_tables import constants, tables_of
+from vero.reports.voice_tables import audio_url, voice_tables
 from vero.system.text import clip, first_few, printable
 
 STATIC = Path(__file__).parent / "static"
@@ -55,6 +56,8 @@ def _environment(html: bool) -> Environment:
         "first_few": first_few,
         "constants": constants,
         "group_table": group_table,
+        "voice_tables": voice_tables,
+        "audio_url": audio_url,
         "tables": tables_of,
         "plots": lambda study: map(Markup, charts.plots_of(study).values()),
         "fenced": _fenced,
