@@ -18,6 +18,9 @@ from vero.system.text import clip
 
 GROUPS_SHOWN = 8
 IDS_SHOWN = 4
+NAMES_SHOWN = 3
+_VARYING = re.compile(r"""(\d+|(?<!\w)'[^']*'|"[^"]*")""")
+"""The parts of an error that may differ from task to task."""
 
 
 class FailureGroup(Frozen):
@@ -33,20 +36,46 @@ def group_failures(store: Store, trials: list[Trial]) -> list[FailureGroup]:
     """The largest groups first."""
     failed = [trial for trial in trials if trial.score is None or trial.score < 1]
     answers = Counter(trial.answer for trial in failed)
-    groups = defaultdict(list)
+    groups, endings = defaultdict(list), defaultdict(list)
     for trial in sorted(failed, key=lambda trial: trial.task_id):
         repeated = answers[trial.answer] >= max(3, len(failed) / 5)
-        groups[_group_name(trial, store.artifacts.get(trial.artifact, TrialRecord), repeated)].append(trial)
+        record = store.artifacts.get(trial.artifact, TrialRecord)
+        parts = _VARYING.split(_last_error(trial, record))
+        key = _group_name(trial, record, repeated), tuple(parts[::2])
+        groups[key].append(trial)
+        endings[key].append(parts)
     largest = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))[:GROUPS_SHOWN]
     return [
         FailureGroup(
-            cause=cause,
+            cause=clip(": ".join(filter(None, (key[0], _shared_text(endings[key])))), 200),
             trials=len(members),
             task_ids=list(dict.fromkeys(trial.task_id for trial in members))[:IDS_SHOWN],
             example=clip(members[0].feedback or "", 160),
         )
-        for cause, members in largest
+        for key, members in largest
     ]
+
+
+def _last_error(trial: Trial, record: TrialRecord) -> str:
+    """The last line that the agent logged, if it crashed by itself."""
+    output = record.result.output
+    cut_short = trial.capped or any(getattr(trial, name) for name in MARKS)
+    if trial.score is None or not trial.fault or not output or output.stopped or cut_short:
+        return ""
+    return output.log.strip().rpartition("\n")[2][:300]
+
+
+def _shared_text(errors: list[list[str]]) -> str:
+    """One line for errors of one form. It keeps what they agree on, and the commonest of the names that differ."""
+
+    def merged(parts: tuple[str, ...]) -> str:
+        common = [part for part, _ in Counter(parts).most_common()]
+        if len(common) > 1 and common[0].isdigit():
+            return "…"
+        shown = [clip(part, 60) for part in common[:NAMES_SHOWN]] if len(common) > 1 else common
+        return "|".join(shown) + ("|…" if len(common) > NAMES_SHOWN else "")
+
+    return "".join(map(merged, zip(*errors, strict=True)))
 
 
 def _group_name(trial: Trial, record: TrialRecord, repeated: bool) -> str:
@@ -59,9 +88,7 @@ def _group_name(trial: Trial, record: TrialRecord, repeated: bool) -> str:
         if getattr(trial, name):
             return cause
     if trial.fault:
-        last_line = "" if output.stopped else output.log.strip().rpartition("\n")[2]
-        pattern = re.sub(r"\d+|'[^']*'", "…", last_line[:300])
-        return clip(f"{record.result.detail}: {pattern}" if pattern else str(record.result.detail), 160)
+        return str(record.result.detail)
     if trial.score > 0:
         return "partly right"
     if not answer:

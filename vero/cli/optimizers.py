@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -12,7 +13,7 @@ from vero.cli.flags import Observe, Template
 from vero.cli.frame import Json, fail, group
 from vero.cli.output import print_json, print_table, say, with_progress
 from vero.system.errors import VeroError
-from vero.system.text import clip
+from vero.system.text import clip, compact_json
 
 commands = group()
 
@@ -92,7 +93,7 @@ def mcp(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Besides the ten tools; repeatable. By default read, edit, shell, git, resources, notes and "
+            help="Besides the core tools; repeatable. By default read, edit, shell, git, resources, notes and "
             "plan. Also: web, sub-agents, none.",
         ),
     ] = None,
@@ -131,19 +132,28 @@ def tool(
         str | None, typer.Argument(metavar="[NAME]", help="Left out, lists the tools.")
     ] = None,
     args: Annotated[str, typer.Option(metavar="JSON", help="The tool's arguments; - reads stdin.")] = "{}",
+    table: Annotated[bool, typer.Option("--table", help="Print lists as columns and rows: shorter.")] = False,
     _: Json = False,
 ) -> None:
-    """Call a campaign's tools from a shell. Prints JSON; a refusal exits 1.
+    """Call a campaign's tools from a shell. Prints one line of JSON; a refusal exits 1.
 
     \b
     Examples:
       vero tool c1
       vero tool c1 ExperimentRunner_run --args '{"split": "train", "message": "Add a calculator"}'
-      vero tool c1 ExperimentViewer_trials --args '{"experiment": "e3", "outcome": "failed"}'
+      vero tool c1 ExperimentViewer_trials --table --args '{"experiment": "e3", "outcome": "failed"}'
     """
     arguments = sys.stdin.read() if args == "-" else args
     try:
-        reply = with_progress(api.campaigns.call_tool, name, tool_name, arguments)
+        # A coding agent reads all that a command prints, so only a terminal gets progress.
+        call = (
+            partial(with_progress, api.campaigns.call_tool)
+            if sys.stderr.isatty()
+            else api.campaigns.call_tool
+        )
+        reply = call(name, tool_name, arguments)
     except VeroError as error:
         fail(error.code, error.message, error.exit_code, as_json=True)
-    print_json(reply)
+    from vero.toolsets.toolbox import tabulated
+
+    print(compact_json(tabulated(reply) if table else reply))

@@ -18,7 +18,7 @@ from vero.system.errors import ProviderError, VeroError
 from vero.system.text import clip
 from vero.toolsets.catalog import DEFAULT_TOOLSETS, OPTIONAL_TOOLSETS, toolbox_for
 from vero.toolsets.memory import Notes, Planner
-from vero.toolsets.toolbox import Reply, Toolbox, parse_arguments, render, tool
+from vero.toolsets.toolbox import Reply, Toolbox, parse_arguments, render, tabulated, tool
 
 Message = dict[str, Any]
 
@@ -101,7 +101,7 @@ class Conversation:
             if "tool_calls" not in message:
                 return str(message["content"])
             for call in message["tool_calls"]:
-                self._add_tool_result(call, render(await _use(toolbox, call["function"])))
+                self._add_tool_result(call, render(tabulated(await _use(toolbox, call["function"]))))
         return None
 
     def _add_reply(self, reply: Message) -> Message:

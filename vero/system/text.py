@@ -116,6 +116,12 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match.group())[1:-1], storable(text))
 
 
+def compact_json(value: object) -> str:
+    """One line with no spaces. Other scripts stay as they are, and only what a terminal would obey is escaped."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match.group()):04x}", storable(text))
+
+
 def clip(text: str, limit: int) -> str:
     """At most `limit` characters: the start and the end, with the size of the gap between them."""
     if len(text) <= limit:
@@ -127,8 +133,3 @@ def clip(text: str, limit: int) -> str:
 
 def first_few(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def is_clipped(text: str) -> bool:
-    """Whether `clip` has cut something out of `text`."""
-    return " characters cut …] " in text

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Literal, NotRequired, TypedDict, cast
 
 from pydantic import Field
@@ -9,11 +10,13 @@ from pydantic import Field
 from vero.analysis.failures import group_failures
 from vero.campaign import evaluation
 from vero.campaign.breakdowns import summary_by
-from vero.campaign.verdict import budget_lines
+from vero.campaign.probes import PROBE_TASKS, probes_used
+from vero.campaign.verdict import BudgetLine, budget_lines
 from vero.records.stop_reason import StopReason
 from vero.store.tables import Experiment
 from vero.system.errors import Refusal, VeroError
-from vero.toolsets.experiment_viewer import groups_reply
+from vero.toolsets.digits import shortened
+from vero.toolsets.experiment_viewer import groups_reply, trial_preview
 from vero.toolsets.goal_replies import goal_reply, ratios_reply
 from vero.toolsets.toolbox import Reply, Toolbox, tool
 from vero.toolsets.toolset import Toolset
@@ -24,16 +27,20 @@ Wait = Annotated[
     float,
     Field(ge=0, le=86_400, description=f"Seconds to wait for the result; {DEFAULT_WAIT:g} if left out."),
 ]
+Message = Annotated[str | None, Field(description="What you changed, in a line.", max_length=5000)]
 
 
 class ExperimentRunner(Toolset):
+    @property
+    def switched_off(self) -> tuple[str, ...]:
+        """The tools that this campaign does not offer."""
+        return () if self.campaign.rules.probes else ("probe",)
+
     @tool
     async def run(
         self,
         split: Annotated[str, Field(description="train or validation")],
-        message: Annotated[
-            str | None, Field(description="What you changed, in a line.", max_length=5000)
-        ] = None,
+        message: Message = None,
         commit: Annotated[
             str | None, Field(description="Evaluate this earlier commit instead of the worktree.")
         ] = None,
@@ -48,11 +55,32 @@ class ExperimentRunner(Toolset):
         Asking again for the same files and tasks is free, and returns the same experiment. Train shows every
         trial and trace; validation shows only figures for the whole split, and picks the winner. A validation
         run that is far behind may be stopped (`raced`): it has no score, and its commit cannot win. If the
-        reply says `running`, the evaluation goes on: call ExperimentRunner_wait.
+        reply says `running`, the evaluation goes on: call ExperimentRunner_wait. `trial_cost_usd` and `latency`
+        (seconds) are what one trial of this commit takes; `cost_usd` is what was paid, which leaves out reused calls.
         """
         request = evaluation.Request(
             split=split, message=message, commit=commit, task_ids=task_ids, fresh=fresh
         )
+        return await self._evaluate(request, wait_seconds)
+
+    @tool
+    async def probe(
+        self,
+        task_ids: Annotated[
+            list[str] | None,
+            Field(description=f"Up to {PROBE_TASKS} train tasks; the first {PROBE_TASKS} if left out."),
+        ] = None,
+        message: Message = None,
+        wait_seconds: Wait = DEFAULT_WAIT,
+    ) -> Reply:
+        """Commit the worktree and try it on a few train tasks, to see that it works. This uses no evaluation.
+
+        A campaign has only a few probes, and their trials and dollars count. A probe makes no commit a candidate.
+        """
+        request = evaluation.Request(split="train", message=message, task_ids=task_ids, probe=True)
+        return await self._evaluate(request, wait_seconds)
+
+    async def _evaluate(self, request: evaluation.Request, wait_seconds: float) -> Reply:
         admitted = await asyncio.to_thread(evaluation.evaluate, self.store, self.campaign, request)
         reply = await self._result(admitted.experiment_id, wait_seconds)
         if admitted.left_out:
@@ -68,8 +96,15 @@ class ExperimentRunner(Toolset):
     @tool
     async def budget(self) -> Reply:
         """Each budget's limit, and how much of it is used. Free."""
-        lines = budget_lines(self.view.budget(self.campaign))
-        return dict(lines) or {"hidden": "The owner hides the budget. An evaluation past it is refused."}
+        return dict(self._budget()) or {
+            "hidden": "The owner hides the budget. An evaluation past it is refused."
+        }
+
+    def _budget(self) -> dict[str, BudgetLine]:
+        campaign = self.campaign
+        if (lines := budget_lines(self.view.budget(campaign))) and campaign.rules.probes:
+            lines["probes"] = BudgetLine(limit=campaign.rules.probes, used=probes_used(self.store, campaign))
+        return lines
 
     @tool
     async def submit(self, commit: str) -> Reply:
@@ -92,11 +127,12 @@ class ExperimentRunner(Toolset):
                 "Only a run on train can name the request. Change the agent so that it needs none."
             )
         elif reply["status"] == "complete":
-            reply |= self._feedback(experiment)
+            reply |= shortened(self._feedback(experiment))
         if reply["status"] != "running":
-            reply |= goal_reply(self.view, self.campaign, experiment)
-        if evaluations := budget_lines(self.view.budget(self.campaign)).get("evaluations"):
-            reply["evaluations_left"] = evaluations.limit - evaluations.used
+            reply |= shortened(goal_reply(self.view, self.campaign, experiment))
+        for name, line in self._budget().items():
+            if name == "evaluations" or (name == "probes" and "probe" in reply):
+                reply[f"{name}_left"] = line.limit - line.used
         return reply
 
     def _feedback(self, experiment: Experiment) -> Reply:
@@ -117,11 +153,15 @@ class ExperimentRunner(Toolset):
                     **{key: {"count": len(each), "first": each[:8]} for key, each in ids.items()},
                 }
         if view.shows_all(experiment):
+            if experiment.purpose == "probe":
+                feedback["results"] = [
+                    *map(partial(trial_preview, self.store, set()), view.trials(experiment))
+                ]
             feedback["failures"] = group_failures(self.store, view.trials(experiment))
             feedback |= groups_reply(summary := summary_by(view, experiment))
             means = [(m.value, name) for name, m in (summary.metrics or {}).items() if m.value is not None]
             if lowest := sorted(means)[:MOST_METRICS]:
-                feedback["metrics"] = {name: round(value, 4) for value, name in lowest}
+                feedback["metrics"] = {name: value for value, name in lowest}
         return feedback
 
 

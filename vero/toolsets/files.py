@@ -1,24 +1,19 @@
 """The tools that read, search and edit the worktree and its declared resources. No link leads them out of it."""
 
 import asyncio
-import math
-import time
 from pathlib import PurePosixPath
 from typing import Annotated
 
-import regex
 from pydantic import Field
 
 from vero.campaign.evaluation import require_open
 from vero.sandbox.protocol import AGENT
 from vero.system.errors import Refusal, VeroError, suggest
 from vero.system.text import clip, storable
+from vero.toolsets.patterns import TimedPattern
 from vero.toolsets.toolbox import Limit, Offset, Reply, page, parse_arguments, pieces, tool
 from vero.toolsets.toolset import Toolset
 from vero.versioning.files import LINK, NEVER_KEPT, REGULAR, File, Files, matching, read_files, replace_file
-
-SEARCH_SECONDS = 5.0
-MOST_REPEATS = 10_000
 
 FilePath = Annotated[str, Field(description="From the agent's folder, such as prompts/system.md.")]
 Glob = Annotated[str | None, Field(description="Only paths that match, such as *.py or prompts/**.")]
@@ -108,23 +103,14 @@ class FileViewer(WorktreeTools):
 
 
 def _search(pattern: str, files: Files) -> list[Reply]:
-    # Compiling spells out each counted repeat, and has no timeout.
-    if math.prod(max(1, int(count)) for count in regex.findall(r"\{\s*(\d+)", pattern)) > MOST_REPEATS:
-        raise Refusal(f"A pattern's counted repeats may multiply to {MOST_REPEATS:,} at most.")
-    deadline = time.monotonic() + SEARCH_SECONDS
-    try:
-        compiled = regex.compile(pattern)
-        return [
-            {"path": storable(path), "line": number, "text": clip(line, 300)}
-            for path, file in files.items()
-            if b"\0" not in file.content
-            for number, line in enumerate(file.text.split("\n"), 1)
-            if compiled.search(line, timeout=max(0.0, deadline - time.monotonic()))
-        ]
-    except (regex.error, RecursionError) as error:
-        raise Refusal(f"The pattern is not a regular expression: {error}.") from None
-    except TimeoutError:
-        raise Refusal(f"The search took over {SEARCH_SECONDS:g} s. Simplify it, or give `glob`.") from None
+    timed = TimedPattern(pattern, narrow="glob")
+    return [
+        {"path": storable(path), "line": number, "text": clip(line, 300)}
+        for path, file in files.items()
+        if b"\0" not in file.content
+        for number, line in enumerate(file.text.split("\n"), 1)
+        if timed.search(line)
+    ]
 
 
 class FileEditor(WorktreeTools):

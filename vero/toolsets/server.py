@@ -21,7 +21,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from vero.system.errors import VeroError
-from vero.toolsets.toolbox import Toolbox, parse_arguments, render
+from vero.toolsets.toolbox import Toolbox, parse_arguments, render, tabulated
 
 KEEP_ALIVE_SECONDS = 10
 LARGEST_BODY = 8 * 2**20
@@ -128,7 +128,8 @@ class ToolService:
         elif request.method == "POST" and path.startswith("/tools/"):
             try:
                 arguments = await _arguments(request)
-                response = JSONResponse(await self._toolbox.call(path.removeprefix("/tools/"), arguments))
+                reply = await self._toolbox.call(path.removeprefix("/tools/"), arguments)
+                response = JSONResponse(tabulated(reply) if "table" in request.query_params else reply)
             except VeroError as error:
                 response = _refusal(400, error.code, error.message)
         else:

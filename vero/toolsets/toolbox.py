@@ -15,7 +15,7 @@ from vero.store.store import Store
 from vero.store.tables import Step
 from vero.system.config import validate
 from vero.system.errors import Refusal, VeroError, suggest
-from vero.system.text import clip, well_formed
+from vero.system.text import clip, compact_json, well_formed
 
 REPLY_CHARACTERS = 9_500
 MAX_ARGUMENT_CHARACTERS = 2_000_000
@@ -35,7 +35,24 @@ def tool(method: Method) -> Method:
 
 def render(reply: object) -> str:
     """The text that a client gets."""
-    return json.dumps(reply, ensure_ascii=False)
+    return compact_json(reply)
+
+
+def tabulated(value: Any) -> Any:
+    """A reply in which lists of objects name each key once, as `columns` and `rows`, wherever that is shorter.
+
+    A key that an object lacks is null in its row, and a row leaves out its last nulls.
+    """
+    if isinstance(value, dict):
+        return {key: tabulated(item) for key, item in value.items()}
+    if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        return value
+    columns = list(dict.fromkeys(key for item in value for key in item))
+    rows = [[item.get(key) for key in columns] for item in value]
+    for row in rows:
+        while row and row[-1] is None:
+            row.pop()
+    return min(value, {"columns": columns, "rows": rows}, key=lambda form: len(render(form)))
 
 
 def parse_arguments(text: str | bytes | bytearray) -> dict[str, object]:
@@ -91,7 +108,9 @@ class Toolbox:
             for toolset in toolsets
             for base in reversed(type(toolset).__mro__)
             for key, member in vars(base).items()
-            if getattr(member, "is_tool", False) and getattr(toolset, key)
+            if getattr(member, "is_tool", False)
+            and getattr(toolset, key)
+            and key not in getattr(toolset, "switched_off", ())
         }
 
     def ready(self) -> AbstractAsyncContextManager[None]:

@@ -7,6 +7,7 @@ from vero.campaign.disclosure import ResultsView
 from vero.records.progress import SILENT, Progress
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment
+from vero.toolsets.digits import shortened
 from vero.toolsets.toolbox import Reply
 
 _BRIEF = ("id", "commit", "split", "status", "reason", "score", "interval", "trials", "cost_usd", "message")
@@ -45,10 +46,15 @@ class Toolset:
 
     def describe(self, experiment: Experiment) -> Reply:
         """The experiment's summary as a tool's reply, without the fields that are the same for the whole campaign."""
-        summary = self.view.summary(experiment).model_dump()
+        view = self.view
+        summary = view.summary(experiment).model_dump()
         reply = {key: summary[key] for key in (*_BRIEF, "source_commit", "dirty")}
+        if usage := view.trial_usage(experiment):
+            reply |= {"trial_cost_usd": usage["cost"], "latency": usage["latency"]}
+        if experiment.purpose == "probe":
+            reply["probe"] = True
         if len(by_model := summary["spend_by_model"] or {}) > 1:
             reply["cost_by_model"] = {
                 name: spend["cost_without_reuse_usd"] for name, spend in by_model.items()
             }
-        return reply | {key: summary[key] for key in _WHERE_SET if summary[key]}
+        return shortened(reply | {key: summary[key] for key in _WHERE_SET if summary[key]})
