@@ -13,11 +13,15 @@ from typing import Any, TypeVar
 
 from pydantic import PositiveInt
 
+from vero.analysis.ratios import usage_of
 from vero.campaign.commits import Commits
 from vero.campaign.disclosure import ResultsView
+from vero.campaign.evaluation import plan_of
+from vero.drivers.gepa_goal import BEST, Objective, Outcome
 from vero.drivers.protocol import Assignment, ModelOptions
 from vero.drivers.supervision import LimitReached, OptimizerModelClient, SupervisedDriver
 from vero.drivers.trajectory import record
+from vero.engine.must_pass import must_pass_tasks
 from vero.engine.plan import Plan
 from vero.engine.runner import require_complete
 from vero.records.agent import AgentConfig
@@ -46,6 +50,8 @@ class GepaOptions(ModelOptions):
     max_metric_calls: PositiveInt | None = None
     """GEPA's own limit, in tasks. It is checked only between rounds; the campaign's budget is the firm one."""
     seed: int = 0
+    merge: bool = True
+    """Whether to combine candidates that improved different resources."""
 
 
 class Gepa(SupervisedDriver[GepaOptions]):
@@ -60,10 +66,6 @@ class Gepa(SupervisedDriver[GepaOptions]):
         _texts(plan.agent, Mirror(store.home).files(plan.snapshot.commit))
 
     async def work(self, assignment: Assignment, client: OptimizerModelClient) -> None:
-        if measure := assignment.campaign.rules.saves:
-            assignment.progress.say(
-                f"Notice: gepa searches for a higher score. Only the choice among its commits follows --goal {measure}."
-            )
         adapter = _Adapter(assignment, client)
         try:
             await asyncio.to_thread(adapter.search, self.options)
@@ -103,8 +105,15 @@ class _Adapter:
         self._baseline = Commits(store, campaign).mirror.files(campaign.baseline.commit)
         self._seed = _texts(campaign.agent, self._baseline)
         self._known: dict[tuple[str, str], list[Trial]] = {}
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
         first = self._view.experiments(purpose="baseline")[0]
         self._tasks = sorted(self._load_trials(self._seed, first.name))
+        self._objective = Objective(
+            campaign.rules,
+            {task: self._outcomes[digest(self._seed), task] for task in self._tasks},
+            [task.id for task in must_pass_tasks(plan_of(campaign))],
+        )
+        self._merging = False
         # After a crash GEPA is given the same replies, so it asks for the same experiments, which are free.
         steps = store.steps.find(campaign_id=campaign.id, kind="model")
         self._replies = [store.artifacts.get_json(step.artifact)["said"] for step in steps if step.artifact]
@@ -121,6 +130,11 @@ class _Adapter:
             adapter=self,
             reflection_lm=self._reflect,
             reflection_minibatch_size=min(options.minibatch, len(self._tasks)),
+            reflection_prompt_template=self._objective.template,
+            perfect_score=BEST,
+            use_merge=options.merge,
+            merge_val_overlap_floor=1,  # Every candidate has a score on all of train, however few its tasks.
+            callbacks=[self],
             max_metric_calls=options.max_metric_calls,
             stop_callbacks=self._is_stuck,
             logger=self,
@@ -129,7 +143,10 @@ class _Adapter:
 
     def _is_stuck(self, state: Any) -> bool:
         """Rounds that cost no evaluation would never meet the budget."""
-        return self._repeats >= _MOST_REPEATS or max(state.program_full_scores_val_set) >= 1
+        return self._repeats >= _MOST_REPEATS or max(state.program_full_scores_val_set) >= BEST
+
+    def on_evaluation_start(self, event: Mapping[str, Any]) -> None:
+        self._merging = len(event["parent_ids"]) > 1
 
     def stop(self) -> None:
         self._stopped = True
@@ -149,7 +166,7 @@ class _Adapter:
         trials = [self._known[key, task] for task in batch]
         return EvaluationBatch(
             outputs=[attempts[0].answer for attempts in trials],
-            scores=[fmean(trial.score or 0.0 for trial in attempts) for attempts in trials],
+            scores=self._objective.values(batch, [self._outcomes[key, task] for task in batch]),
             trajectories=[min(attempts, key=lambda t: t.score or 0.0) for attempts in trials]
             if capture_traces
             else None,
@@ -158,17 +175,17 @@ class _Adapter:
     def make_reflective_dataset(
         self, candidate: Candidate, eval_batch: Any, components_to_update: list[str]
     ) -> dict[str, list[dict[str, str]]]:
-        return {
-            name: [*map(self._reflection_example, eval_batch.trajectories)] for name in components_to_update
-        }
+        examples = [self._reflection_example(candidate, trial) for trial in eval_batch.trajectories]
+        return dict.fromkeys(components_to_update, examples)
 
-    def _reflection_example(self, trial: Trial) -> dict[str, str]:
+    def _reflection_example(self, candidate: Candidate, trial: Trial) -> dict[str, str]:
+        remarks = self._objective.remarks(trial.task_id, self._outcomes[digest(candidate), trial.task_id])
         kept = self._client.store.artifacts.get(trial.artifact, TrialRecord)
         fields = {
             "Task": kept.instruction,
             "Answer": trial.answer or "",
             "Expected": " or ".join(kept.targets),
-            "Feedback": f"Score {trial.score or 0:g}. {trial.feedback or ''}",
+            "Feedback": " ".join([f"Score {trial.score or 0:g}.", *remarks, trial.feedback or ""]),
         }
         return {name: clip(text, _FIELD_CHARACTERS) for name, text in fields.items()}
 
@@ -180,11 +197,10 @@ class _Adapter:
             changed = File(text.encode(errors="replace"), original.mode)
             replace_file(assignment.worktree, path, original if text == self._seed[name] else changed)
         rewritten = ", ".join(name for name, text in candidate.items() if text != self._seed[name])
+        message = f"{'Merge rewrites of' if self._merging else 'Rewrite'} {rewritten}"
         subset = {} if tasks == self._tasks else {"task_ids": tasks}
         try:
-            reply = await evaluate_and_wait(
-                assignment.toolbox, split="train", message=f"Rewrite {rewritten}", **subset
-            )
+            reply = await evaluate_and_wait(assignment.toolbox, split="train", message=message, **subset)
         except Refusal as refusal:
             if refusal.code == StopReason.BUDGET_EXHAUSTED:
                 raise LimitReached("The optimizer has used its budget.") from None
@@ -199,6 +215,12 @@ class _Adapter:
         for trial in self._view.trials(experiment):
             by_task.setdefault(trial.task_id, []).append(trial)
         self._known |= {(digest(candidate), task): trials for task, trials in by_task.items()}
+        usage = usage_of(self._view.store, experiment)
+        for task, trials in by_task.items():
+            self._outcomes[digest(candidate), task] = Outcome(
+                fmean(trial.score or 0.0 for trial in trials),
+                {measure: each.get(("train", task)) for measure, each in usage.items()},
+            )
         return list(by_task)
 
     def _reflect(self, prompt: str | list[dict[str, Any]]) -> str:
