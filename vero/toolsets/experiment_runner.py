@@ -10,6 +10,7 @@ from pydantic import Field
 from vero.analysis.failures import group_failures
 from vero.campaign import evaluation
 from vero.campaign.breakdowns import summary_by
+from vero.campaign.lineage import Lineage
 from vero.campaign.probes import PROBE_TASKS, probes_used
 from vero.campaign.verdict import BudgetLine, budget_lines
 from vero.records.stop_reason import StopReason
@@ -140,6 +141,9 @@ class ExperimentRunner(Toolset):
         view, feedback = self.view, dict[str, object]()
         whole = view.experiments(split=experiment.split, complete=True, parent_id=None, newest_first=True)
         earlier = [other for other in whole if other.id < experiment.id and other.commit != experiment.commit]
+        if self.store.member:  # The latest may be another optimizer's, on a line of work of its own.
+            ancestors = Lineage(self.store, self.campaign).ancestors[experiment.commit]
+            earlier = [other for other in earlier if other.commit in ancestors]
         same = next((other for other in earlier if other.tasks_digest == experiment.tasks_digest), None)
         if before := same or next((other for other in earlier if other.task_ids is None), None):
             with suppress(VeroError):  # Chosen tasks may all lie outside the subset that --limit gives.

@@ -51,6 +51,8 @@ class Toolset:
         reply = {key: summary[key] for key in (*_BRIEF, "source_commit", "dirty")}
         if usage := view.trial_usage(experiment):
             reply |= {"trial_cost_usd": usage["cost"], "latency": usage["latency"]}
+        if experiment.member:
+            reply["by"] = experiment.member
         if experiment.purpose == "probe":
             reply["probe"] = True
         if len(by_model := summary["spend_by_model"] or {}) > 1:
