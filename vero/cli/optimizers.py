@@ -9,7 +9,7 @@ import typer
 
 from vero import api
 from vero.cli.campaigns import CampaignId, campaign
-from vero.cli.flags import Observe, Template
+from vero.cli.flags import As, Observe, Template
 from vero.cli.frame import Json, fail, group
 from vero.cli.output import print_json, print_table, say, with_progress
 from vero.system.errors import VeroError
@@ -30,10 +30,14 @@ def optimizers(as_json: Json = False) -> None:
 
 @campaign.command()
 def instructions(
-    name: CampaignId, template: Template = None, observe: Observe = None, as_json: Json = False
+    name: CampaignId,
+    template: Template = None,
+    observe: Observe = None,
+    as_: As = None,
+    as_json: Json = False,
 ) -> None:
     """Print what to tell an optimizer of your own. `vero mcp` serves it too."""
-    text = api.campaigns.instructions(name, template, observe)
+    text = api.campaigns.instructions(name, template, observe, as_)
     if as_json:
         print_json({"instructions": text})
     else:
@@ -59,7 +63,12 @@ def trajectory(
             (s.number, f"{s.time - steps[0].time:.0f} s", s.kind, (s.commit or "")[:8], _one_line(s))
             for s in steps
         ]
-        print_table(["Step", "At", "Kind", "Commit", "What"], rows, ["What"])
+        headers = ["Step", "At", "Kind", "Commit", "What"]
+        if any(s.optimizer for s in steps):
+            named = [(*row[:2], s.optimizer or "", *row[2:]) for row, s in zip(rows, steps, strict=True)]
+            print_table([*headers[:2], "Optimizer", *headers[2:]], named, ["What"])
+        else:
+            print_table(headers, rows, ["What"])
     else:
         say(f"No optimizer has taken a step in {name} yet.")
 
@@ -100,6 +109,7 @@ def mcp(
     template: Template = None,
     observe: Observe = None,
     optimizer_model: Annotated[str | None, typer.Option(metavar="M", help="The sub-agents' model.")] = None,
+    as_: As = None,
 ) -> None:
     """Serve a campaign's tools to a client of your own, over MCP. The verdict will say: not isolated.
 
@@ -107,14 +117,15 @@ def mcp(
     Examples:
       vero mcp c1 --config claude-code > .mcp.json
       vero mcp c1 --config codex >> ~/.codex/config.toml
+      vero mcp c1 --as optimizer-2 --config claude-code      after `campaign start --parallel 2`
       vero mcp c1 --http           the token is $VERO_MCP_TOKEN, or else a new one, which is printed
     """
     port = http_port if http else None
     options = {"toolsets": toolset, "template": template, "observe": observe, "model": optimizer_model}
     if config:
-        print(api.campaigns.mcp_configuration(name, config, port, **options))
+        print(api.campaigns.mcp_configuration(name, config, port, as_, **options))
     else:
-        api.campaigns.serve_mcp(name, port, _announce, **options)
+        api.campaigns.serve_mcp(name, port, _announce, as_, **options)
 
 
 def _announce(url: str, new_token: str | None) -> None:
@@ -133,6 +144,7 @@ def tool(
     ] = None,
     args: Annotated[str, typer.Option(metavar="JSON", help="The tool's arguments; - reads stdin.")] = "{}",
     table: Annotated[bool, typer.Option("--table", help="Print lists as columns and rows: shorter.")] = False,
+    as_: As = None,
     _: Json = False,
 ) -> None:
     """Call a campaign's tools from a shell. Prints one line of JSON; a refusal exits 1.
@@ -151,7 +163,7 @@ def tool(
             if sys.stderr.isatty()
             else api.campaigns.call_tool
         )
-        reply = call(name, tool_name, arguments)
+        reply = call(name, tool_name, arguments, as_=as_)
     except VeroError as error:
         fail(error.code, error.message, error.exit_code, as_json=True)
     from vero.toolsets.toolbox import tabulated

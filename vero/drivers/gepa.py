@@ -102,12 +102,15 @@ class _Adapter:
         self._assignment, self._client, self._loop = assignment, client, asyncio.get_running_loop()
         store, campaign = assignment.store, assignment.campaign
         self._view = ResultsView(store, campaign)
-        self._baseline = Commits(store, campaign).mirror.files(campaign.baseline.commit)
+        self._baseline = Commits(store, campaign).mirror.files(assignment.start)
         self._seed = _texts(campaign.agent, self._baseline)
         self._known: dict[tuple[str, str], list[Trial]] = {}
         self._outcomes: dict[tuple[str, str], Outcome] = {}
         first = self._view.experiments(purpose="baseline")[0]
         self._tasks = sorted(self._load_trials(self._seed, first.name))
+        if assignment.start != campaign.baseline.commit:
+            self._known.clear()
+        self._offset = assignment.seed
         self._objective = Objective(
             campaign.rules,
             {task: self._outcomes[digest(self._seed), task] for task in self._tasks},
@@ -138,7 +141,7 @@ class _Adapter:
             max_metric_calls=options.max_metric_calls,
             stop_callbacks=self._is_stuck,
             logger=self,
-            seed=options.seed,
+            seed=options.seed + self._offset,
         )
 
     def _is_stuck(self, state: Any) -> bool:

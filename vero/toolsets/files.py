@@ -35,7 +35,7 @@ class WorktreeTools(Toolset):
     def current(self, glob: str | None = None) -> Files:
         """What a commit of the worktree would hold now."""
         commits = self.commits
-        files = commits.worktree.read(commits.mirror.files(self.campaign.head))
+        files = commits.worktree.read(commits.mirror.files(commits.head()))
         try:
             return {path: files[path] for path in sorted(matching([glob], files) if glob else files)}
         except ValueError:
@@ -54,7 +54,7 @@ class WorktreeTools(Toolset):
 
     def put(self, path: str, text: str | None) -> None:
         require_open(self.campaign)
-        commits, agent = self.commits, self.campaign.agent
+        agent = (commits := self.commits).agent
         if not commits.editable([path]):
             others = ["any file but agent.toml"] if agent.editable is None else agent.editable
             allowed = ", ".join([*others, *(resource.file for resource in agent.resources.values())])
