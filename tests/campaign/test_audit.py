@@ -93,7 +93,7 @@ def test_a_campaign_reports_a_planted_table_and_helps_the_optimizer_spend_well(s
 
     planted = campaign.evaluate("T = {100: 200, 101: 202, 102: 204}\nprint(T[int(input())])\n", split="train")
     (group,) = planted["failures"]
-    assert (group["cause"], group["task_ids"]) == ("exited with status 1: KeyError: …", ["train-103"])
+    assert (group["cause"], group["task_ids"]) == ("exited with status 1: KeyError: 103", ["train-103"])
     assert planted["changed_files"] == ["agent.py"]
     change = campaign.evaluate(HALF_RIGHT, split="train")["change"]
     assert (change["since"], change["fixed"]["first"], change["broken"]["count"]) == (

@@ -104,6 +104,9 @@ def losses(old, new, where):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, f"{where}[{index}]")
+    elif isinstance(old, float) and where.startswith("tool ") and "ExperimentViewer" in where:
+        if new not in (float(f"{old:.3g}"), float(f"{old:.4g}")):  # These tools round their figures.
+            yield f"{where} was {old!r}, and is {new!r}"
     elif old != new:
         yield f"{where} was {old!r}, and is {new!r}"
 
