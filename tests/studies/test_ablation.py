@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.campaigns import start_campaign
+from vero import api
 from vero.records.progress import SILENT
 from vero.studies.ablation import ablate, reverts_of
 from vero.system.errors import VeroError
@@ -38,6 +39,12 @@ def test_each_change_gets_its_share_and_a_revert_that_cannot_start_gets_none(sto
     (whole,) = asyncio.run(ablate(store, campaign.row, "file", None, False, SILENT)).changes
     assert whole.contribution == verdict.lift
     assert store.trials.count() == trials
+
+    api.maintenance.export_archive(tmp_path / "all.zip")
+    deleted = api.delete("c1").deleted
+    assert store.experiments.count() == 0
+    assert len(api.maintenance.import_archive(tmp_path / "all.zip").added) == len(deleted)
+    assert store.experiments.count(cell="the ablation of c2") == 3
 
 
 lines = st.lists(st.sampled_from([b"a\n", b"b\n", b"c\r\n", b"\xff\n"]), max_size=12).map(b"".join)

@@ -22,6 +22,7 @@ from vero.records.progress import Progress
 from vero.store.references import referenced_artifacts
 from vero.store.store import Store
 from vero.store.tables import Account, Call, Campaign, Experiment, Job, Row
+from vero.studies.ablation import ABLATION_OF
 from vero.system.errors import VeroError
 from vero.system.text import clip
 from vero.versioning.command import GitFailed
@@ -203,7 +204,9 @@ class _Merger:
                 self._result.added[f"{table[0]}{old}"] = f"{table[0]}{row.id}"
             if isinstance(row, Experiment):
                 # Only now, since an experiment may be its own payer.
-                owners = tuple(map(self._renamed, row.payer.owners))
+                owners = tuple(
+                    self._renamed(name) for name in row.payer.owners if not name.startswith(ABLATION_OF)
+                )
                 rows.update(row.id, payer=row.payer.model_copy(update={"owners": owners}))
 
     def _renumbered(self, row: Row) -> Row:
@@ -213,6 +216,9 @@ class _Merger:
                 setattr(row, column, self._new_id(table, old))
         if isinstance(row, Job):
             row.runner, row.stop_requested = None, False
+            if isinstance(row, Experiment) and row.cell and row.cell.startswith(ABLATION_OF):
+                table, old = _table_and_id(row.cell.removeprefix(ABLATION_OF))
+                row.cell = f"{ABLATION_OF}c{self._ids[table][old]}" if old in self._ids[table] else None
         elif isinstance(row, Account):
             row.owner = self._renamed(row.owner)
         elif isinstance(row, Call):

@@ -88,6 +88,7 @@ def _hunks(before: bytes, after: bytes) -> Iterator[tuple[int, str, bytes]]:
 
 MAX_CHANGES = 40
 _NO_CAPS = dict.fromkeys(("max_cost", "max_trials", "max_tokens", "max_time"))
+ABLATION_OF = "the ablation of "
 _NO_CAP = 1e9
 
 
@@ -176,7 +177,7 @@ async def ablate(
 
 def ablation_owner(campaign: Campaign) -> str:
     """Names the ledger account, and marks the experiments."""
-    return f"the ablation of {campaign.name}"
+    return f"{ABLATION_OF}{campaign.name}"
 
 
 def _spent(store: Store, campaign: Campaign) -> float | None:
