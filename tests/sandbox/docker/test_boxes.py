@@ -217,3 +217,50 @@ async def test_box_that_is_cancelled_as_it_opens_leaves_nothing(sandbox):
         with suppress(TimeoutError):
             await asyncio.wait_for(hold(), delay)
     assert left_by() == []
+
+
+async def test_container_that_never_connects_has_only_loopback_and_knows_its_name(sandbox):
+    async with sandbox.open(spec(may_connect=False)) as box:
+        assert await sh(box, "ls /sys/class/net") == "lo"
+        serve = "nc -l -p 7000 -e echo here & until nc localhost 7000 </dev/null; do sleep 0.1; done"
+        assert await sh(box, serve) == "here"
+
+
+async def test_agent_can_write_beside_a_volume_in_its_folder(sandbox, tmp_path):
+    own = write_files(tmp_path / "own", {"file": ""})
+    large = write_files(tmp_path / "large", {"file": "x" * 3_000_000})
+    mounts = (Mount(own, "/agent", "copy"), Mount(large, "/agent/data/large"))
+    async with sandbox.open(spec(mounts=mounts)) as box:
+        await sh(box, "touch /agent/new /agent/data/new && ! touch /agent/data/large/new")
+
+
+async def test_connections_past_the_most_at_once_wait_their_turn(sandbox):
+    async def echo(connection):
+        loop = asyncio.get_running_loop()
+        with connection:
+            while data := await loop.sock_recv(connection, 99):
+                await loop.sock_sendall(connection, data)
+
+    code = """
+import socket, sys
+links = [socket.create_connection(("127.0.0.1", int(sys.argv[1]))) for _ in range(300)]
+for number, link in enumerate(links):
+    link.sendall(b"%d" % number)
+    link.shutdown(socket.SHUT_WR)
+print([int(link.makefile().read()) for link in links] == [*range(300)])
+"""
+    async with sandbox.open(spec(doors={"echo": echo})) as box:
+        port = box.url("echo").rpartition(":")[2]
+        assert await sh(box, f"/.vero/bin/python - {port}", stdin=code.encode()) == "True"
+
+
+async def test_builds_that_begin_alike_run_their_first_step_once(sandbox, tmp_path):
+    opening = f"FROM {BUSYBOX}\nRUN cat /proc/sys/kernel/random/uuid > /drawn # {uuid.uuid4()}\n"
+
+    async def drawn(name):
+        context = write_files(tmp_path / name, {"Dockerfile": f"{opening}ENV NAME={name}\n"})
+        async with sandbox.open(spec(Image(context=context))) as box:
+            return (await sh(box, "cat /drawn; echo $NAME")).split()
+
+    (first, a), (second, b) = await asyncio.gather(drawn("a"), drawn("b"))
+    assert (first, a, b) == (second, "a", "b")

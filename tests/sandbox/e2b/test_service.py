@@ -14,7 +14,7 @@ from tests.containers import eventually, shell_agent
 from tests.support import make_suite
 from vero import api
 from vero.records.settings import Limits
-from vero.sandbox.e2b import service
+from vero.sandbox.e2b import connection, service
 from vero.sandbox.protocol import BoxSpec, Command
 from vero.sandbox.registry import choose_sandbox
 from vero.system.errors import SandboxError
@@ -28,7 +28,7 @@ async def run(sandbox, script, spec=SPEC):
         return await box.run(Command(script, 120))
 
 
-def test_agent_reaches_the_gateway_and_no_key_reaches_e2b(e2b, provider, tmp_path):
+def test_agent_reaches_the_gateway(e2b, provider, tmp_path):
     agent, suite = "minimal", make_suite(tmp_path / "suite.jsonl")
     result = harness.run(agent, suite, model="openai/test", sandbox="e2b", limit=2)
     assert (result.status, result.score) == ("complete", 1)
@@ -78,13 +78,17 @@ async def test_sandbox_outlives_its_first_lease(sandbox, e2b, monkeypatch):
         assert machine.ends - machine.started < 2 * service.LEASE_SECONDS
 
 
-async def test_sandbox_that_e2b_ends_is_no_fault_of_the_commands(sandbox, e2b):
+@pytest.mark.parametrize(
+    ("lifetime", "cause"), [(3500, "stopped from outside"), (0, "limit a sandbox's life")]
+)
+async def test_sandbox_that_e2b_ends_is_no_fault_of_the_commands(sandbox, e2b, monkeypatch, lifetime, cause):
+    monkeypatch.setattr(connection, "_SHORTEST_LIFETIME", lifetime)
     async with sandbox.open(SPEC) as box:
         [machine] = e2b.sandboxes.values()
         running = asyncio.create_task(box.run(Command("touch /tmp/up; sleep 600", 600)))
         await asyncio.to_thread(eventually, machine.machine.path("tmp/up").exists)
         machine.ends = 1
-        with pytest.raises(SandboxError, match="stopped from outside") as failure:
+        with pytest.raises(SandboxError, match=cause) as failure:
             await running
     assert type(failure.value) is SandboxError
 
@@ -130,8 +134,8 @@ def test_killed_run_leaves_nothing_running(e2b, tmp_path, power_cut):
             process.kill()
     if power_cut:
         assert api.maintenance.collect_garbage(False).removed["sandboxes"] == 3
-    eventually(lambda: not e2b.sandboxes)
-    assert e2b.answered["DELETE", "/sandboxes/{sandboxID}", 204] >= 3
+    eventually(lambda: e2b.answered["DELETE", "/sandboxes/{sandboxID}", 204] == 3)
+    assert not e2b.sandboxes
 
 
 def test_gc_leaves_e2b_alone_until_it_has_been_used(e2b):
