@@ -4,7 +4,7 @@
 
 The real `vero run` gives each trial a sandbox, under a cap in dollars. The scripted provider answers nobody until
 every trial has called, so that all are in flight together, and memory is measured then. It fails unless every trial
-is scored right, and the store and the ledger have each call that the provider saw. Allow 12 MB for each trial.
+is scored right, and the store and the ledger have each call that the provider saw. Allow 5 MB for each trial.
 """
 
 import argparse
@@ -42,15 +42,6 @@ LEAST_FREE = 3 * 2**30
 WAIT_SECONDS = 5
 
 
-def megabytes(processes):
-    """Proportional set size: a page that several of them share counts once."""
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total / 2**20
-
-
 def cpu_seconds(process):
     return sum(process.cpu_times()[:2])
 
@@ -65,12 +56,13 @@ def wait_until(reached, run):
 
 
 def watch(run, provider, release, options):
-    began, trials = time.monotonic(), options.trials
+    began, trials, free = time.monotonic(), options.trials, psutil.virtual_memory().available
     wait_until(lambda: provider.received >= trials, run)
     print(f"{trials:,} trials in flight after {time.monotonic() - began:.0f} s", flush=True)
-    others = run.children(recursive=True)
+    # Not a sum over processes: that would leave out the kernel's share, and count shared pages many times.
+    taken = (free - psutil.virtual_memory().available) >> 20
     print(
-        f"  memory: {megabytes([run]):.0f} MB in vero, {megabytes(others):.0f} MB in {len(others):,} other processes"
+        f"  the machine has {taken:,} MB less free memory; vero's process has {run.memory_info().rss >> 20} MB"
     )
     before = cpu_seconds(run)
     time.sleep(WAIT_SECONDS)

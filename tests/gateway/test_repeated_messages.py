@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from vero.gateway.failures import Failure
 from vero.gateway.prompts import PromptCounts
 from vero.gateway.recordings import Recordings
+from vero.gateway.translation import as_chat
 from vero.gateway.wire.dialect import check_nesting, dropped_fields
 from vero.gateway.wire.items import SeenItems, request_json
 from vero.gateway.wire.registry import SERVED
@@ -56,7 +57,12 @@ def outcome(dialect, request):
     assert request_json(accepted) == to_json(accepted)
     size = PromptCounts().measure(accepted)
     assert size.likely == len(to_json(accepted)) // 4
-    return repr(accepted), set(dropped_fields(request, accepted)), size
+    translated = (
+        as_chat(accepted, dialect, "openai/test")
+        if dialect.API == "messages" and accepted["messages"]
+        else None
+    )
+    return repr((accepted, translated)), set(dropped_fields(request, accepted)), size
 
 
 def test_any_series_of_requests_in_any_format_is_treated_as_each_would_be_alone():

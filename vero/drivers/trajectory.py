@@ -4,7 +4,7 @@ from pydantic import JsonValue
 
 from vero.campaign.holdout import HOLDOUT_STEP
 from vero.campaign.inheritance import INHERITED
-from vero.gateway.transcript import reply_turns, turns
+from vero.gateway.transcript import Transcript, reply_turns
 from vero.records.call import Exchange
 from vero.records.frozen import Frozen
 from vero.store.store import Store
@@ -68,19 +68,22 @@ class CallRecorder:
     def __init__(self, store: Store, campaign_id: int, run: str) -> None:
         self._store, self._campaign_id, self._run = store, campaign_id, run
         self._recorded: set[int] = set()
+        self._transcript = Transcript()
 
     def catch_up(self) -> None:
         ended = {row.id for row in self._store.calls.columns("id", "status", run=self._run) if row.status}
         for call in self._store.calls.find(id=ended - self._recorded):
             self._recorded.add(call.id)
             if call.artifact:
-                title, content = _turn_of(self._store.artifacts.get(call.artifact, Exchange))
+                title, content = _turn_of(
+                    self._store.artifacts.get(call.artifact, Exchange), self._transcript
+                )
                 record(self._store, self._campaign_id, "model", title, content, call.created_at)
 
 
-def _turn_of(exchange: Exchange) -> tuple[str, object]:
+def _turn_of(exchange: Exchange, transcript: Transcript) -> tuple[str, object]:
     said = reply_turns(exchange)
-    asked = turns(exchange.model_copy(update={"response": None}))
+    asked = transcript.turns(exchange.model_copy(update={"response": None}))
     last = max((index for index, turn in enumerate(asked) if turn.role == "assistant"), default=-1)
     words = [word for turn in said for word in (turn.text, *(call.name for call in turn.tool_calls))]
     content = {

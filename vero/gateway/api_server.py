@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from aiohttp import web
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from vero.budget.ledger import OverBudget
 from vero.gateway.bounds import estimate_tokens
@@ -19,12 +19,12 @@ from vero.gateway.realtime.server import is_realtime, serve_session
 from vero.gateway.response_history import ResponseHistory
 from vero.gateway.unserved import NotServed, no_route
 from vero.gateway.wire import chat, embeddings, responses, transcriptions
-from vero.gateway.wire.dialect import Dialect, Json, check_nesting, dropped_fields
+from vero.gateway.wire.dialect import Dialect, Json, check_nesting, dropped_fields, read_json
 from vero.gateway.wire.items import SeenItems
 from vero.gateway.wire.registry import SERVED
 from vero.records.stop_reason import StopReason
 from vero.system.errors import VeroError
-from vero.system.text import clip, well_formed
+from vero.system.text import clip
 
 LARGEST_BODY = 16 * 2**20
 MOST_CALLS = 128
@@ -197,8 +197,10 @@ class _Stream:
         if event is None:
             await self.response.write(b"".join(map(self._encode, self._dialect.events(whole_reply()))))
         while event is not None:
-            await self.response.write(self._encode(event))
-            event = await rest.get()
+            # Events that came together go out in one write. None, the end, comes last of all.
+            ready = [event, *(rest.get_nowait() for _ in range(rest.qsize()))]
+            await self.response.write(b"".join(self._encode(each) for each in ready if each is not None))
+            event = None if ready[-1] is None else await rest.get()
         if error := _error_of(call):
             await self.response.write(self._encode({"type": "error", **self._dialect.error(*error)}))
         elif self._dialect.API == "chat":
@@ -214,18 +216,12 @@ class _Stream:
 
 def _parse(body: bytearray) -> Json:
     try:
-        request = _parse_leniently(body)
+        request = read_json(body)
     except ValueError as error:
         raise Failure("bad_request", f"The request is not valid JSON: {error}.") from None
     if not isinstance(request, dict):
         raise Failure("bad_request", "The request must be a JSON object.")
     return request
-
-
-def _parse_leniently(body: bytearray) -> object:
-    with suppress(ValueError):
-        return from_json(body, allow_inf_nan=False, cache_strings="keys")
-    return from_json(well_formed(body), allow_inf_nan=False)
 
 
 def _error_of(call: asyncio.Task[Json]) -> tuple[int, str, str] | None:

@@ -60,7 +60,9 @@ class ModelChooser:
         route = await self._routes.get(model.name, embeds)
         if embeds and model != default:
             self._unchecked.add(route.name)
-        return model.model_copy(update={"name": route.name}), route, notice or None
+        if model.name != route.name:
+            model = model.model_copy(update={"name": route.name})
+        return model, route, notice or None
 
     async def _for_audio(self, request: ModelRequest) -> tuple[ModelChoice, Route, str | None]:
         """Only vero asks for speech, from the model that the suite names."""

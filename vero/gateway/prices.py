@@ -3,7 +3,7 @@
 import importlib.util
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -60,7 +60,7 @@ class Pricing:
     audio_output: float = 0.0
     """What an audio token costs beyond a text token, for a call that has any."""
 
-    @property
+    @cached_property
     def free(self) -> bool:
         return self.worst_case(10**9) == (0, 0)
 
@@ -92,6 +92,7 @@ class Pricing:
         return [self.tiers[0], *(rates for rates in self.tiers[1:] if input_tokens > rates.above)]
 
 
+@lru_cache(1000)
 def pricing_of(model: ModelChoice) -> Pricing | None:
     """The user's price, or else the listed one. None if there is neither."""
     price = model.price or ((0.0, 0.0) if model.name.startswith(("local/", "mock/")) else None)

@@ -8,6 +8,7 @@ from vero.gateway.prices import model_info
 from vero.gateway.wire import chat
 from vero.gateway.wire.chat_as_responses import CARRIED, FEWEST_OUTPUT_TOKENS, to_responses
 from vero.gateway.wire.dialect import Dialect, Json, only, without
+from vero.gateway.wire.items import OncePerItem, derived
 
 _ONLY_FOR_CLAUDE = ("thinking", "top_k", "cache_control")
 _SPEAKERS = ("system", "developer", "user", "assistant")
@@ -87,23 +88,22 @@ def _for_openrouter(request: Json) -> Json:
     return {**request, "messages": messages}
 
 
+@OncePerItem
 def _has_cache_markers(holder: Json) -> bool:
     lists = only(holder, "messages", "tools", "tool_calls", "content").values()
     inside = (item for items in lists if isinstance(items, list) for item in items)
     return "cache_control" in holder or any(map(_has_cache_markers, inside))
 
 
-def _without_cache_markers(request: Json) -> Json:
-    def plain(holder: Json) -> Json:
-        holder = without(holder, "cache_control")
-        for name in ("messages", "tools", "tool_calls"):
-            if holder.get(name):
-                holder[name] = list(map(plain, holder[name]))
-        if isinstance(holder.get("content"), list):
-            holder["content"] = chat.content_of(list(map(plain, holder["content"])))
-        return holder
-
-    return plain(request)
+@OncePerItem
+def _without_cache_markers(holder: Json) -> Json:
+    plain = without(holder, "cache_control")
+    for name in ("messages", "tools", "tool_calls"):
+        if plain.get(name):
+            plain[name] = _without_cache_markers.each(plain[name])
+    if isinstance(plain.get("content"), list):
+        plain["content"] = chat.content_of(_without_cache_markers.each(plain["content"]))
+    return derived(holder, plain)
 
 
 def _one_system_message(messages: list[Json]) -> list[Json]:

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from vero.gateway.backends.endpoints import tls_context, trusted_bundle
 from vero.gateway.backends.protocol import Backend, Outgoing, Reply
 from vero.gateway.failures import Failure, check_reasons, check_reply, refusal
-from vero.gateway.wire.dialect import Json, tokens
+from vero.gateway.wire.dialect import Json, read_json, tokens
 from vero.gateway.wire.items import request_json
-from vero.system.text import REDACTED, well_formed
+from vero.system.text import REDACTED
 
 SILENCE_SECONDS = 900
 LARGEST_REPLY = 128 * 2**20
@@ -152,7 +152,7 @@ async def _with_whole_pairs(events: AsyncIterator[bytes]) -> AsyncIterator[bytes
 
 def _parse(data: bytes) -> Json:
     try:
-        value = from_json(well_formed(data), allow_inf_nan=False)
+        value = read_json(data)
     except ValueError:
         value = None
     if not isinstance(value, dict):

@@ -6,11 +6,12 @@ from functools import cache
 from typing import Annotated, Any, Literal, Protocol, TypeGuard
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from vero.gateway.failures import Failure
 from vero.gateway.prices import Usage
 from vero.gateway.wire.items import LISTS, Item, OncePerItem
-from vero.system.text import clip
+from vero.system.text import clip, well_formed
 
 Api = Literal["chat", "messages", "responses", "embeddings", "transcriptions", "speech", "realtime"]
 Json = dict[str, Any]
@@ -65,6 +66,14 @@ def reply_messages(dialect: Dialect, reply: Json) -> list[Json]:
         return [{"role": "assistant", "content": reply.get("text", "(audio)")}] if reply else []
     said = [{"role": "assistant", "content": reply["content"]}] if "content" in reply else []
     return list(dialect.to_chat({"messages": said, "input": reply.get("output", ())})["messages"])
+
+
+def read_json(data: bytes | bytearray) -> Any:
+    """Raises ValueError. Text that is not Unicode is repaired, which few need."""
+    try:
+        return from_json(data, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        return from_json(well_formed(data), allow_inf_nan=False)
 
 
 def _inline(url: str) -> str:

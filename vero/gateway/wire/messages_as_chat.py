@@ -1,12 +1,14 @@
 """Puts an Anthropic Messages request to a model that speaks chat completions, and its reply back."""
 
 from contextlib import suppress
+from itertools import chain
 
 from pydantic_core import from_json, to_json
 
 from vero.gateway.prices import Usage
 from vero.gateway.wire import chat
 from vero.gateway.wire.dialect import Json, only
+from vero.gateway.wire.items import Item, OncePerItem, derived
 from vero.gateway.wire.reasoning import placed_thinking, segments
 
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -16,7 +18,7 @@ _STOPS = {"length": "max_tokens", "content_filter": "refusal"}
 
 def to_chat(request: Json) -> Json:
     system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-    messages = [turn for message in (*system, *request.get("messages", ())) for turn in _turns(message)]
+    messages = [*chain.from_iterable(_shared_turns.each([*map(Item, system), *request.get("messages", ())]))]
     config, choice = request.get("output_config", {}), request.get("tool_choice", {})
     named = {"type": "function", "function": only(choice, "name")} if choice else None
     schema = config.get("format") and {"name": "reply", **only(config["format"], "schema")}
@@ -56,6 +58,11 @@ def from_chat(reply: Json, request: Json) -> Json:
             "cache_creation_input_tokens": used.cache_write,
         },
     }
+
+
+@OncePerItem
+def _shared_turns(message: Json) -> list[Json]:
+    return [derived(message, turn) for turn in _turns(message)]
 
 
 def _turns(message: Json) -> list[Json]:
