@@ -1,6 +1,7 @@
 import asyncio
 import json
 import threading
+import time
 
 import pytest
 
@@ -109,6 +110,19 @@ async def test_unreachable_provider_halts(provider, connect, gateway):
     provider.__exit__()
     await (await connect()).say()
     assert gateway.halted.code == "provider_unreachable" and "OPENAI_BASE_URL" in gateway.halted.message
+
+
+async def test_provider_is_not_blamed_while_vero_is_too_busy_to_connect(
+    provider, connect, gateway, monkeypatch
+):
+    monkeypatch.setattr("vero.gateway.backends.direct._CONNECT_SECONDS", 0.02)
+    monkeypatch.setattr(retries, "UNREACHABLE_SECONDS", 0.02)
+    call = asyncio.create_task((await connect()).link.ask("agent", {"messages": HELLO}))
+    for _ in range(30):
+        time.sleep(0.03)
+        await asyncio.sleep(0)
+    await call
+    assert provider.received == 1 and not gateway.halted
 
 
 async def test_agent_that_gives_up_during_an_outage_is_not_blamed(provider, connect, monkeypatch):

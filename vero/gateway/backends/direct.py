@@ -1,6 +1,8 @@
 """Plain HTTP to a provider that speaks the request's own wire format."""
 
+import asyncio
 import re
+import time
 import urllib.request
 from collections.abc import AsyncIterator
 from urllib.parse import urlsplit
@@ -26,6 +28,20 @@ _LOW_HALF = re.compile(rb'(?<=")(?=\\u[dD][c-fC-F])')
 _STREAM_ERRORS = {"invalid_request_error": 400, "context_length_exceeded": 400, "rate_limit_error": 429}
 
 
+class _LagWatch:
+    """Notes when this process was last too busy to attend to its connections."""
+
+    def __init__(self) -> None:
+        self.lagged_at = 0.0
+        self._look(time.monotonic())
+
+    def _look(self, due: float) -> None:
+        now, step = time.monotonic(), _CONNECT_SECONDS / 10
+        if now > due + step:
+            self.lagged_at = now
+        self.timer = asyncio.get_running_loop().call_later(step, self._look, now + step)
+
+
 class DirectBackend(Backend):
     def __init__(self, url: str, key: str, model: str) -> None:
         self._url, self._key, self._model = url, key, model
@@ -38,19 +54,14 @@ class DirectBackend(Backend):
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+        self._lag = _LagWatch()
 
     async def send(self, outgoing: Outgoing) -> Reply:
         request = {**outgoing.request, "model": self._model}
         if outgoing.dialect.API == "chat" and request.get("stream"):
             request["stream_options"] = {"include_usage": True}
         try:
-            async with self._session.post(
-                self._url + outgoing.dialect.PATH,
-                data=request_json(request),
-                headers=self._headers(outgoing),
-                proxy=self._proxy,
-                allow_redirects=False,
-            ) as response:
+            async with await self._post(request, outgoing) as response:
                 return Reply(await self._read(response, outgoing), response.headers)
         except aiohttp.ClientHttpProxyError as error:
             raise Failure("provider_unreachable", f"the proxy answered HTTP {error.status}") from None
@@ -58,6 +69,22 @@ class DirectBackend(Backend):
             raise Failure("provider_unreachable", str(error)) from None
         except (aiohttp.ClientError, OSError) as error:
             raise Failure("reply_lost", f"the connection broke ({type(error).__name__})") from None
+
+    async def _post(self, request: Json, outgoing: Outgoing) -> aiohttp.ClientResponse:
+        while True:
+            began = time.monotonic()
+            try:
+                return await self._session.post(
+                    self._url + outgoing.dialect.PATH,
+                    data=request_json(request),
+                    headers=self._headers(outgoing),
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                )
+            except aiohttp.ConnectionTimeoutError:
+                # Nothing was sent. If vero itself used up the time, that says nothing of the provider.
+                if self._lag.lagged_at < began:
+                    raise
 
     async def open_socket(self, headers: dict[str, str]) -> aiohttp.ClientWebSocketResponse:
         """A WebSocket to this back end's URL. Nothing is billed if it fails."""
@@ -71,6 +98,7 @@ class DirectBackend(Backend):
             raise Failure("provider_unreachable", str(error)) from None
 
     async def close(self) -> None:
+        self._lag.timer.cancel()
         await self._session.close()
 
     def _headers(self, outgoing: Outgoing) -> dict[str, str]:
