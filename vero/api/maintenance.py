@@ -102,7 +102,7 @@ def _sweep_sandboxes(caches: bool) -> tuple[dict[str, int], str | None]:
     """E2B comes first, since what is left there is billed. Caches must be reached in one of the two."""
     sweeps = {"E2B": _sweep_e2b} if mark_of_use().exists() else {}
     sweeps["Docker"] = _sweep_docker
-    removed, skipped = Counter(folders=scratch.sweep()), []
+    removed, skipped = Counter(folders=scratch.sweep()), list[str]()
     for name, sweep in sweeps.items():
         try:
             removed += sweep(caches)

@@ -64,7 +64,7 @@ async def prepare_images(
         settings = settings.model_copy(update={"sandbox": "auto"})
     if not (wanted := _wanted(suite, tasks, settings)):
         return []
-    slots, results = asyncio.Semaphore(settings.concurrency or _AT_ONCE), []
+    slots, results = asyncio.Semaphore(settings.concurrency or _AT_ONCE), list[Prepared]()
 
     async def prepare(entry: _Wanted) -> None:
         async with slots:

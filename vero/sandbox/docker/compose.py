@@ -13,8 +13,9 @@ from typing import Any
 
 import yaml
 
-from vero.sandbox.docker.client import program_variables, tail
+from vero.sandbox.docker.client import program_variables
 from vero.sandbox.protocol import COMPOSE_FILE, Image
+from vero.sandbox.supervised.connection import tail
 from vero.system.errors import SandboxError
 
 MAIN = "main"

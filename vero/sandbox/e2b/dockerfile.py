@@ -51,7 +51,7 @@ class _Steps(TemplateBuilder):
         options["user"] = self.expanded(options.get("user") or "root")
         return super().copy(self.expanded(src), self.expanded(dest), *rest, **options)
 
-    def set_start_cmd(self, *_: Any) -> Any:  # type: ignore[override]
+    def set_start_cmd(self, *_: Any) -> Any:
         """vero starts the entry point in each sandbox, and no CMD."""
 
 

@@ -120,8 +120,7 @@ class E2B:
 
     async def _config(self, sandbox: AsyncSandbox, image: Image, base: Built) -> ImageConfig:
         if base not in self._described:
-            describe = partial(sandbox.commands.run, machine_command("describe"), **AS_ROOT)
-            self._described[base] = json.loads((await call("describe an image", describe)).stdout)
+            self._described[base] = await call("describe an image", partial(_describe, sandbox))
         entrypoint = entrypoint_of(image) if image.entrypoint else ""
         return ImageConfig(f"e2b:{base.build}", entrypoint=entrypoint, command="", **self._described[base])
 
@@ -132,6 +131,11 @@ class E2B:
                 "E2B drops a named image's own WORKDIR, USER and ENTRYPOINT. A task that sets no `workdir` "
                 "or `user` runs in / as root."
             )
+
+
+async def _describe(sandbox: AsyncSandbox) -> dict[str, Any]:
+    result = await sandbox.commands.run(machine_command("describe"), **AS_ROOT)
+    return dict(json.loads(result.stdout))
 
 
 def _installed_folders(spec: BoxSpec) -> dict[str, Folder]:

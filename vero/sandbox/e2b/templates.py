@@ -95,10 +95,13 @@ def _archive(source: Path, names: list[str], target: Path) -> None:
         trees.archive(source, names, stream)  # type: ignore[arg-type]
 
 
-def _pack_from_host(draft: Path) -> None:
-    with temporary_folder() as name:
-        runtime.pack_host_python(Path(name))
-        _archive(Path(name), [entry for entry, _ in trees.walk(Path(name))], draft / _PYTHON)
+async def _pack_from_host(draft: Path) -> None:
+    def pack() -> None:
+        with temporary_folder() as name:
+            runtime.pack_host_python(Path(name))
+            _archive(Path(name), [entry for entry, _ in trees.walk(Path(name))], draft / _PYTHON)
+
+    await asyncio.to_thread(pack)
 
 
 class Templates:
@@ -114,7 +117,7 @@ class Templates:
             fill: Callable[[Path], Awaitable[None]]
             if from_host := runtime.host_python_fits(_ARCHITECTURE):
                 name = runtime.host_python_name(_ARCHITECTURE)
-                fill = partial(asyncio.to_thread, _pack_from_host)
+                fill = _pack_from_host
             else:
                 image = await self.image(Image())
                 name, fill = image.build, partial(self._pack_from_image, image)
@@ -162,7 +165,9 @@ class Templates:
                 steps.run_cmd([f"mkdir -p {quote(target)}", unpack, f"rm /.vero-{name}"])
             return steps.set_ready_cmd(machine_command("restore"))
 
-        steps = partial(asyncio.to_thread, lay_out)
+        async def steps(context: Path) -> TemplateClass:
+            return await asyncio.to_thread(lay_out, context)
+
         return await self._built(f"machine-{key[:32]}", steps, size, "a template with vero's files", 0)
 
     async def _built(

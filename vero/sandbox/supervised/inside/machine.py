@@ -102,4 +102,4 @@ def supervise(*read_only: str) -> None:
 
 
 if __name__ == "__main__":
-    {"restore": restore, "describe": describe, "supervise": supervise}[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]
+    {"restore": restore, "describe": describe, "supervise": supervise}[sys.argv[1]](*sys.argv[2:])
