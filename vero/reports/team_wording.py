@@ -37,6 +37,8 @@ def team_sentences(verdict: CampaignResult) -> list[str]:
     used = verdict.budget["evaluations"].used - sum(each.evaluations for each in verdict.optimizers)
     if verdict.optimizers and used > 0:
         lines.append(f"Between rounds, vero used {used} evaluation(s) to compare and combine their commits.")
+    if verdict.optimizers and not verdict.optimizer:
+        lines.append("These costs leave out the model calls that your optimizers made outside vero.")
     return lines
 
 
