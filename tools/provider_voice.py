@@ -22,7 +22,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from tools.provider import Provider
 
-LIVE_PATH = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
+LIVE_PATH = "/ws/google.ai.generativelanguage.{version:v1(beta|alpha)?}.GenerativeService.BidiGenerateContent"
 PRICES = {
     "gpt-audio-1.5": (2.5, 32, 10, 64),
     "gpt-4o-transcribe": (2.5, 6, 10, 0),
@@ -107,7 +107,7 @@ class VoiceProvider(Provider):
     @web.middleware
     async def _authorized(self, request, handler):
         self.paths.append(request.path)
-        offered = request.headers.get("x-goog-api-key" if request.path == LIVE_PATH else "authorization", "")
+        offered = request.headers.get("x-goog-api-key" if "/ws/" in request.path else "authorization", "")
         known = offered.removeprefix("Bearer ") == self.key
         return await handler(request) if known else _refusal("Incorrect API key provided.", 401)
 

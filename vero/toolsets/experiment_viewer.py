@@ -156,12 +156,14 @@ def trial_preview(store: Store, logs_shown: set[str], trial: Trial) -> Reply:
 
 def groups_reply(result: Summary | Comparison) -> Reply:
     """Of many groups, the largest."""
+    tax = result.voice_tax if isinstance(result, Summary) else None
+    spoken = {"voice_tax": tax.model_dump(include={"overall", "by_voice", "by_condition"})} if tax else {}
     if not result.groups:
-        return {}
+        return spoken
     shown = sorted(result.groups, key=lambda group: -group.tasks)[:GROUPS_SHOWN]
     total = {"groups_total": len(result.groups)} if len(shown) < len(result.groups) else {}
     groups = [shortened(group.model_dump(exclude_defaults=True)) for group in shown]
-    return {"by": result.by, "groups": groups, **total}
+    return {"by": result.by, "groups": groups, **total, **spoken}
 
 
 def _in_order(trials: list[Trial], outcome: str | None) -> list[Trial]:
