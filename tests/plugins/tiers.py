@@ -21,7 +21,7 @@ SLOW = {
     # A Python process that imports vero
     *("executable", "Popen"),
     # Campaigns, studies and whole trials of repository tasks
-    *("optimize", "run_study", "CliRunner", "trial_of"),
+    *("optimize", "run_study", "CliRunner", "trial_of", "mine"),
     # Fixtures that are asked for too late to be seen here
     "getfixturevalue",
 }

@@ -82,8 +82,8 @@ class Builder:
                 folder, metadata, await mined_toolchain(installer, folder), parts
             )
         except SandboxError as error:
-            reason = "install_failed" if error.code == "install_failed" else "cannot_run"
-            raise Dropped(reason, error.message) from None
+            in_install = error.code == "install_failed"
+            raise Dropped("install_failed" if in_install else "cannot_run", error.message) from None
         steps = {"fail_to_pass": to_fix, "pass_to_pass": to_keep}
         document["tests"] = {
             name: [{"name": name, "cmd": command.script, "cases": cases}] if cases else []

@@ -11,10 +11,9 @@ from pydantic import ValidationError
 
 from vero.records.mining import Candidate
 from vero.records.suite import Split
-from vero.suites.repository.metadata import METADATA, SPLITS_FILE
+from vero.suites.repository.metadata import CANDIDATES, METADATA, SPLITS_FILE
 from vero.system.errors import VeroError
 
-CANDIDATES = "candidates.jsonl"
 _DRAFTS, _LOCK = ".drafts", ".lock"
 
 

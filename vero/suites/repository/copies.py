@@ -48,7 +48,7 @@ class FixedFile:
     def is_copied_in(self, content: bytes) -> bool:
         """Whether `content` is some version of this file, older or newer."""
         shared = len(self.lines & telling_lines(content))
-        return shared >= max(_LEAST_SHARE * len(self.lines), min(_FEWEST_SHARED, len(self.lines)), 1)
+        return shared >= max(_LEAST_SHARE * len(self.lines), _FEWEST_SHARED)
 
     def is_fixed_in(self, content: bytes) -> bool:
         lines = telling_lines(content)

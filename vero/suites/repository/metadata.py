@@ -17,6 +17,7 @@ METADATA, ISSUE, GOLD = "metadata.json", "issue.md", "gold_patch.diff"
 REPO, SNAPSHOT, TESTS, VERIFIER = "repo", "repo_snapshot.tar.gz", "tests", "verifier.py"
 REQUIREMENTS = "requirements.txt"
 DEPENDENCIES, INLINE_TESTS, SPLITS_FILE = "dependencies", "inline_tests", "splits.json"
+CANDIDATES = "candidates.jsonl"
 
 _AGENT_SECONDS = {"small": 600, "medium": 1200, "large": 2700, "xlarge": 3600}
 _MOST_VOTES = 15

@@ -13,6 +13,7 @@ from vero.suites.catalogue import absolute, folder_ids
 from vero.suites.repository.checkout import HISTORY, files_in
 from vero.suites.repository.corrected import as_released
 from vero.suites.repository.metadata import (
+    CANDIDATES,
     GOLD,
     ISSUE,
     METADATA,
@@ -89,7 +90,7 @@ class RepositoryTasks:
             tasks=tasks,
             warnings=(_FLAGGED.format(flagged),) if flagged else (),
             scorer=ScorerSpec(kind="repository"),
-            paths=tuple(folders),
+            paths=(*folders, *filter(Path.is_file, [root / CANDIDATES])),
         )
 
 
