@@ -128,10 +128,16 @@ class Forms:
         given = _keywords(form, flags, body, self.results.home)
         try:
             yield given | {"home": self.results.home, "progress": notices}, notices.said
-        except VeroError as error:
+        except (VeroError, OSError) as raised:
+            error = _unreadable(raised) if isinstance(raised, OSError) else raised
             if name := _field_of(error, flags, given):
                 raise FieldErrors({name: error.message}, error.code) from None
-            raise
+            raise error from None
+
+
+def _unreadable(error: OSError) -> VeroError:
+    where = f": {error.filename}" if error.filename else ""
+    return VeroError(f"{error.strerror or error}{where}.", "io_error")
 
 
 def _kind(name: str) -> _Kind:
