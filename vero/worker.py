@@ -1,4 +1,4 @@
-"""The process that runs a detached job: `python -m vero.worker HOME ID`, started by `jobs.start_worker`."""
+"""The process that runs a detached job: `python -m vero.worker HOME ID [finish]`, started by `jobs.start_worker`."""
 
 import asyncio
 import sys
@@ -19,12 +19,16 @@ class Log(Progress):
         print(printable(redact(text, host_secrets())), flush=True)
 
 
-async def run_job(store: Store, name: str) -> None:
+async def run_job(store: Store, name: str, finish: bool = False) -> None:
     # Imported on use: every evaluation starts a worker, and needs neither the drivers nor the studies.
     if (kind := kind_of(name)) == "study":
         from vero.studies.runner import run_study
 
         await run_study(store, store.studies.get(name).id, Log())
+    elif kind == "campaign" and finish:
+        from vero.campaign.finish import finish_campaign
+
+        await finish_campaign(store, store.campaigns.get(name), Log())
     elif kind == "campaign":
         from vero.drivers.optimize import run_campaign
 
@@ -46,7 +50,7 @@ def main() -> None:
     sys.stdin.read()  # Returns once the starter has handed the job over, or has died.
     try:
         with Store(Home.locate(sys.argv[1])) as store, suppress(KeyboardInterrupt):
-            asyncio.run(run_job(store, sys.argv[2]))
+            asyncio.run(run_job(store, sys.argv[2], "finish" in sys.argv[3:]))
     except VeroError as error:
         Log().say(f"error: {error.message}")
         sys.exit(error.exit_code)

@@ -16,6 +16,7 @@ def test_a_study_says_which_optimizer_beat_the_other(run, store, tmp_path):
     (row,) = results.differences
     assert (row.a, row.b, row.tasks, row.difference, row.verdict) == ("idle", "search", 6, 1, "better")
     assert row.interval == pytest.approx(paired([0] * 6, [1] * 6).interval)
+    assert "in study s1" in report_on(ResultsView(store), "c2").render("html")
     report = report_on(ResultsView(store), "s1")
     assert "The winner of search beat that of idle (add repeats" in report.render("md")
     assert report.render("csv").splitlines()[-1].startswith("difference,")

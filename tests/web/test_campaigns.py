@@ -133,9 +133,14 @@ def test_a_crash_is_failed_with_its_reason_and_a_refused_resume_says_why(
     make_suite(tmp_path / "tasks.jsonl", 2, 1, 1)
     assert "The tasks of c1 changed" in post(read, "/jobs/c1/resume").json()["error"]["message"]
     make_suite(tmp_path / "tasks.jsonl", 1, 1, 1)
-    for name in provider.environment:
-        monkeypatch.delenv(name)
-    assert "OPENAI_API_KEY" in post(read, "/jobs/c1/resume").json()["error"]["message"]
+    with monkeypatch.context() as keyless:
+        for name in provider.environment:
+            keyless.delenv(name)
+        assert "OPENAI_API_KEY" in post(read, "/jobs/c1/resume").json()["error"]["message"]
+
+    post(read, "/campaigns/c1/finish").raise_for_status()
+    until(lambda: status(read) == "closed")
+    assert "No commit beat the baseline" in read.text("/campaigns/c1")
 
 
 def test_resume_just_after_stop_runs_and_a_killed_campaign_is_failed(read, store, tmp_path):
@@ -158,6 +163,8 @@ def test_resume_just_after_stop_runs_and_a_killed_campaign_is_failed(read, store
         vero.stop("c1")
     for path in ("/campaigns", "/campaigns/c1"):
         assert "stopped on request" in read.text(path)
+    post(read, "/campaigns/c1/abandon").raise_for_status()
+    assert "It was abandoned" in read.text("/campaigns/c1")
 
 
 def test_spent_and_reserved_dollars_are_apart_and_rounded(read, store, provider, tmp_path):

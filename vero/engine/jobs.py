@@ -164,12 +164,12 @@ def _family(store: Store, job: Leased) -> list[tuple[Jobs[Any], dict[str, Any]]]
     return [(store.studies, {"id": job.id}), (store.campaigns, own), (store.experiments, own)]
 
 
-def start_worker(store: Store, job: Leased) -> None:
+def start_worker(store: Store, job: Leased, *options: str) -> None:
     """Hands the job to a new process, `vero.worker`, which outlives this one. Does nothing if the job is running."""
     jobs, _ = _family(store, job)[0]
     with suppress(Busy), _acquire(jobs, job.id), log_of(store.home, job.name).open("ab") as log:
         # -P: the current folder may be an optimizer's worktree, whose files must not shadow vero's imports.
-        command = [sys.executable, "-P", "-m", "vero.worker", str(store.home.root), job.name]
+        command = [sys.executable, "-P", "-m", "vero.worker", str(store.home.root), job.name, *options]
         worker = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         )

@@ -230,7 +230,7 @@ def _difference(row: Difference, study: StudyResults) -> dict[str, Entry]:
     if not row.verdict:
         answer = Entry("Not yet", row.reason or "")
     elif row.verdict == "unclear":
-        answer = Entry("Neither is shown to be better", trust_mark(row.trusted))
+        answer = Entry(f"Unclear between {row.a} and {row.b}", trust_mark(row.trusted))
     elif min(row.repeats) < 2:
         answer = Entry(
             f"The winner of {ahead} beat that of {behind}", "add repeats to compare the optimizers"

@@ -57,6 +57,11 @@ def _apply(live: LiveResults, body: object, name: str) -> dict[str, str]:
     }
 
 
+def _finish(live: LiveResults, body: object, name: str) -> dict[str, str]:
+    running.finish_in_background(name, home=live.home)
+    return {"finishing": name}
+
+
 def _edit_note(live: LiveResults, body: dict[str, Any], note: str) -> dict[str, str]:
     notes.edit(**_fields(_NoteId, {"note": note}), **_fields(_Note, body), view=live.pages().view)
     return {"edited": note}
@@ -73,6 +78,10 @@ ACTIONS: dict[str, Callable[..., object]] = {
         **_fields(_Campaign, body), detach=True, home=live.home
     ),
     "/campaigns/{name}/apply": _apply,
+    "/campaigns/{name}/finish": _finish,
+    "/campaigns/{name}/abandon": lambda live, body, name: {
+        "abandoned": campaigns.abandon(name, home=live.home).id
+    },
     "/notes/{note}": _edit_note,
     "/notes/{note}/delete": _delete_note,
     "/jobs/{name}/stop": lambda live, body, name: {"stopped": running.stop(name, home=live.home)},
