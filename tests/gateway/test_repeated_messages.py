@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from vero.gateway.failures import Failure
 from vero.gateway.prompts import PromptCounts
 from vero.gateway.recordings import Recordings
+from vero.gateway.request_reader import RequestReader
 from vero.gateway.translation import as_chat
 from vero.gateway.wire.dialect import check_nesting, dropped_fields
 from vero.gateway.wire.items import SeenItems, request_json
@@ -16,6 +17,7 @@ from vero.gateway.wire.registry import SERVED
 from vero.records.call import Grant
 from vero.records.frozen import digest
 from vero.records.settings import ModelChoice
+from vero.store.store import Store
 
 MARK = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 DEEP = json.loads('{"a":' * 70 + "1" + "}" * 70)
@@ -76,6 +78,51 @@ def test_any_series_of_requests_in_any_format_is_treated_as_each_would_be_alone(
         assert outcome(SERVED[api], seen.share(json.loads(text), 10**5)) == expected
         accepted += not isinstance(expected, str)
     assert 500 < accepted < 2500
+
+
+@pytest.mark.parametrize("style", [{}, {"indent": 1}, {"separators": (",", ":"), "ensure_ascii": False}])
+def test_growing_requests_are_read_as_each_would_be_alone_whatever_is_added(style):
+    def read(reader, body):
+        try:
+            return repr(reader.read(body))
+        except Failure as failure:
+            return failure.message
+
+    chance, reader, quick = random.Random(0), RequestReader(), 0
+    strays = [
+        b" ",
+        b",",
+        b".5",
+        b",1",
+        b'],"tools":[1',
+        b'],"messages":[',
+        b',"\\ud800"',
+        b',"\xff"',
+        b",NaN",
+        b'"',
+    ]
+    for _ in range(100):
+        request = {"model": "any", "messages": [], "stop": ["a"], "tools": [1]}
+        for _ in range(8):
+            request[chance.choices(["messages", "stop", "tools"], [8, 1, 1])[0]].append(chance.choice(ITEMS))
+            bodies = [body := json.dumps(request, **style).encode()]
+            if chance.random() < 0.3:
+                at = chance.choice([chance.randrange(len(body)), body.rindex(b"]", 0, body.index(b'"stop"'))])
+                bodies.append(body[:at] + chance.choice(strays) + body[at:])
+            for body in bodies:
+                assert read(reader, body) == read(RequestReader(), body)
+                quick += reader._end is not None
+    assert quick > 300
+
+
+def test_quick_look_for_secrets_misses_nothing(home, monkeypatch):
+    odd = 'é"\\\n\x01\x1f\x7f/\u2028 word'
+    monkeypatch.setenv("ODD_TOKEN", odd)
+    keys = ["sk-" + "é" * 20, "vero-key-" + "a" * 16, "hf_" + "a" * 30, "ghp_" + "a" * 30, "AKIA" + "A" * 16]
+    with Store(home) as store:
+        for text in (odd, "\x00", "\ud800", "AIza" + "a" * 35, *keys):
+            for value in ({"a": [f"\n{text}\n"]}, {text: 1}):
+                assert store.artifacts.clean_json(value) == store.artifacts.clean(value) != value
 
 
 def test_reuse_key_is_the_one_that_earlier_releases_stored(store):

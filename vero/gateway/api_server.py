@@ -16,11 +16,11 @@ from vero.gateway.call import ModelRequest
 from vero.gateway.failures import Failure
 from vero.gateway.http_server import HttpServer
 from vero.gateway.realtime.server import is_realtime, serve_session
+from vero.gateway.request_reader import RequestReader
 from vero.gateway.response_history import ResponseHistory
 from vero.gateway.unserved import NotServed, no_route
 from vero.gateway.wire import chat, embeddings, responses, transcriptions
-from vero.gateway.wire.dialect import Dialect, Json, check_nesting, dropped_fields, read_json
-from vero.gateway.wire.items import SeenItems
+from vero.gateway.wire.dialect import Dialect, Json, check_nesting, dropped_fields
 from vero.gateway.wire.registry import SERVED
 from vero.records.stop_reason import StopReason
 from vero.system.errors import VeroError
@@ -47,7 +47,7 @@ class GatewayApi:
     ) -> None:
         self._key, self._model_names = key.encode(), models
         self._start_call, self._not_served = start_call, not_served
-        self._history, self._seen = ResponseHistory(), SeenItems()
+        self._history, self._reader = ResponseHistory(), RequestReader()
         self._key_valid = True
         self._server = HttpServer(self._handle)
         self._calls = self._bytes = 0
@@ -80,14 +80,14 @@ class GatewayApi:
             if session:
                 return await serve_session(http, LARGEST_BODY, self._start_session, _error_of)
             await self._read_body(http, body)
-            form = dialect is transcriptions
-            raw = (
-                transcriptions.read_form(body, http.headers.get("content-type", "")) if form else _parse(body)
-            )
+            if dialect is transcriptions:
+                raw = transcriptions.read_form(body, http.headers.get("content-type", ""))
+            else:
+                raw = self._reader.read(bytes(body))
             if dialect is responses:
                 raw, carried = self._history.expand(raw)
                 self._bytes += carried
-            raw = self._seen.share(raw, len(body) + carried)
+                raw = self._reader.seen.share(raw, len(body) + carried)
             check_nesting(raw)
             if path == _COUNT_TOKENS:
                 return _json({"input_tokens": estimate_tokens(dialect.accept(raw))})
@@ -212,16 +212,6 @@ class _Stream:
         # The gateway always asks for usage, but a caller that did not expects a choice in every chunk.
         wanted = self._with_usage or event.get("choices") or "error" in event
         return b"data: %s\n\n" % to_json(event) if wanted else b""
-
-
-def _parse(body: bytearray) -> Json:
-    try:
-        request = read_json(body)
-    except ValueError as error:
-        raise Failure("bad_request", f"The request is not valid JSON: {error}.") from None
-    if not isinstance(request, dict):
-        raise Failure("bad_request", "The request must be a JSON object.")
-    return request
 
 
 def _error_of(call: asyncio.Task[Json]) -> tuple[int, str, str] | None:

@@ -61,7 +61,7 @@ class ExchangeWriter:
     ) -> tuple[str, bool]:
         """Stores an `Exchange`. Returns the artifact's name, and whether the reply was neither redacted nor cut."""
         # Secrets go first: one that a cut had split would no longer be recognised.
-        clean = self._artifacts.clean
+        clean = self._artifacts.clean_json
         kept = clean(response)
         if api != "embeddings":
             kept = _within_size_limit(kept)
@@ -70,7 +70,7 @@ class ExchangeWriter:
         rest = {
             "api": api,
             "response": kept,
-            "error": clean(error),
+            "error": error and clean(error),
             **({"notices": clean(notices)} if notices else {}),
             **({"requested_model": clean(requested_model)} if requested_model else {}),
             **({} if first_token is None else {"first_token": round(first_token, 3)}),
@@ -78,14 +78,14 @@ class ExchangeWriter:
         return self._write(request, rest), kept == response
 
     def _write(self, request: Json, rest: Json) -> str:
-        outline, clean = _Outline.of(request), self._artifacts.clean
+        outline, clean = _Outline.of(request), self._artifacts.clean_json
         shared, base = max(
             ((outline.shared_bytes(each), each) for each in self._earlier),
             key=lambda pair: pair[0],
             default=(0, None),
         )
         new, repeats = _split(request, outline, base) if base and shared > 200 else (request, {})
-        if (fitted := _with_every_item({name: clean(value) for name, value in new.items()})) is None:
+        if (fitted := _with_every_item(clean(new))) is None:
             return self._put({"request": _within_size_limit(clean(request)), **rest})
         head = {"base": base.artifact, "repeats": repeats} if base and repeats else {}
         outline.artifact = self._put({**head, "request": fitted, **rest})

@@ -21,7 +21,7 @@ from vero.system.errors import StoreError
 from vero.system.home import ARTIFACTS_VARIABLE, shared_folder
 from vero.system.plugins import missing_extra
 from vero.system.processes import is_alive, runner_name
-from vero.system.text import host_secrets, map_text, redact, storable
+from vero.system.text import host_secrets, map_text, may_need_cleaning, redact, storable
 
 
 class BlobStore(Protocol):
@@ -153,6 +153,13 @@ class Artifacts:
             lambda text: redact(storable(text), self._secrets),
             lambda text: redact(text, self._secrets),
         )
+
+    def clean_json(self, value: Any) -> Any:
+        """As `clean`, but quick for a JSON value with nothing to remove, which is returned itself."""
+        with suppress(ValueError):
+            if not may_need_cleaning(to_json(value), self._secrets):
+                return value
+        return self.clean(value)
 
     def put(self, value: object) -> str:
         """Stores a record or a JSON value, and returns its name."""

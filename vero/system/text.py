@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -18,6 +19,8 @@ _KEY_SHAPES = re.compile(
     r"\b(?:sk-[\w-]{20,}|vero-key-[\w-]{16,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}"
     r"|AKIA[A-Z0-9]{16}|AIza[\w-]{35})"
 )
+_KEY_STARTS = re.compile(rb"sk-[^ ]{20}|vero-key-|hf_|gh[pousr]_|AKIA|AIza")
+"""Every match of `_KEY_SHAPES` has one of these."""
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -95,6 +98,18 @@ def redact(text: str, secrets: list[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, REDACTED)
     return _KEY_SHAPES.sub(REDACTED, text)
+
+
+def may_need_cleaning(json_text: bytes, secrets: list[str]) -> bool:
+    """False only if `redact` and `storable` would change no string of this JSON, which `to_json` wrote."""
+    if b"\\u0000" in json_text or _KEY_STARTS.search(json_text):
+        return True
+    return any(_as_in_json(secret) in json_text for secret in (*_kept, *secrets))
+
+
+@cache
+def _as_in_json(secret: str) -> bytes:
+    return json.dumps(secret, ensure_ascii=False)[1:-1].encode(errors="replace")
 
 
 def storable(text: str) -> str:

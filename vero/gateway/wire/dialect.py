@@ -174,7 +174,8 @@ def only(request: Json, *names: str) -> Json:
 def tokens(counts: Any, *path: str) -> int:
     """A count from a provider's usage report, in which any part may be missing or null."""
     for name in path:
-        counts = counts.get(name) if isinstance(counts, dict) else None
+        if not isinstance(counts, dict) or (counts := counts.get(name)) is None:
+            return 0
     return max(0, int(counts)) if isinstance(counts, int | float) else 0
 
 

@@ -98,11 +98,11 @@ class SeenItems:
 
     def _shared(self, items: list[Any]) -> list[Any]:
         seen = self._items.get
-        return [seen(text := to_json(item)) or self._add(text, item) for item in items]
+        return [i if type(i) is Item else seen(text := to_json(i)) or self._add(text, i) for i in items]
 
     def _add(self, text: bytes, item: Any) -> Any:
         if not isinstance(item, dict):
             return item
         self._size += len(text) + _BYTES_TO_REMEMBER_ONE
-        shared = self._items[text] = item if type(item) is Item else Item(item)
+        shared = self._items[text] = Item(item)
         return shared
