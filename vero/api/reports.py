@@ -87,7 +87,7 @@ class LiveResults:
     def suggestions(self) -> dict[str, list[str]]:
         """By flag, values that a form may offer: those of recent work, and the optimizers that vero ships."""
         recent = self._store.experiments.find(newest_first=True, first=50)
-        found = {
+        found: dict[str, Sequence[object]] = {
             "agent": [each.snapshot.folder for each in recent],
             "suite": [each.suite_source for each in recent],
             "model": [*(each.settings.model for each in recent), SYNTHETIC],

@@ -11,7 +11,7 @@ from vero.campaign.breakdowns import summary_by
 from vero.campaign.disclosure import ResultsView
 from vero.engine.chosen_tasks import TaskIds, choose_tasks
 from vero.engine.fingerprint import resolve_fingerprint
-from vero.engine.jobs import Leased, start_worker, stop_job, wait_while_stopping
+from vero.engine.jobs import Leased, busy, start_worker, stop_job, wait_while_stopping
 from vero.engine.plan import Plan, check_plan, make_plan, store_run
 from vero.engine.regrade import regrade_experiment
 from vero.engine.reruns import copy_fresh_trials, rerun_of
@@ -205,6 +205,19 @@ def resume_in_background(name: Ref, *, home: StrPath | None = None) -> bool:
         else:
             start_worker(store, job)
         return True
+
+
+def finish_in_background(campaign: Ref, *, home: StrPath | None = None) -> None:
+    """As `vero campaign finish`, in a process of its own."""
+    with open_view(home) as view:
+        store = view.store
+        found = wait_while_stopping(store, store.campaigns.get(id_of(campaign, store)))
+        assert isinstance(found, Campaign)
+        if found.running:
+            raise busy(found.name)
+        if found.state != "closed":
+            complete(resumption.require_models(store, found))
+            start_worker(store, found, "finish")
 
 
 def job_named(view: ResultsView, name: Ref) -> Leased:

@@ -152,7 +152,7 @@ class CampaignPages(Paged):
 
         def views(chosen: list[tuple[int, int]]) -> list[StepView]:
             own = {"campaign_id": campaign.id} if self.whole else {"id": [key for _, key in chosen]}
-            found = {step.id: step for step in store.steps.find(**own)}  # type: ignore[arg-type]
+            found = {step.id: step for step in store.steps.find(**own)}
             return [step_view(store, found[key], number) for number, key in chosen]
 
         latest = views(numbered[: -LATEST_STEPS - 1 : -1]) if paging.page < paging.pages else []
