@@ -1,6 +1,7 @@
 """The process that runs a detached job: `python -m vero.worker HOME ID [finish]`, started by `jobs.start_worker`."""
 
 import asyncio
+import gc
 import sys
 from contextlib import suppress
 
@@ -54,6 +55,7 @@ def main() -> None:
     except VeroError as error:
         Log().say(f"error: {error.message}")
         sys.exit(error.exit_code)
+    gc.freeze()  # Collecting at exit would take processor time from the evaluations that are still running.
 
 
 if __name__ == "__main__":
