@@ -1,18 +1,16 @@
 """Campaigns, from their start to applying the winner, and what an optimizer of the user's own needs."""
 
 import os
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
-from pydantic_core import to_jsonable_python
 
-from vero.analysis.provenance import setting_flags
 from vero.analysis.summary import Summary
+from vero.api.campaign_arguments import Optimizers, read_keywords, what_to_run
 from vero.api.common import (
     Ref,
     StrPath,
@@ -24,13 +22,13 @@ from vero.api.common import (
     show_in_notebooks,
     with_keywords,
 )
-from vero.api.functions import AgentLike, agent_source
+from vero.api.functions import AgentLike
 from vero.api.pilot import run_pilot
 from vero.api.results import summary
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.estimate import Estimate, estimate_campaign, estimate_run
 from vero.campaign.finish import abandon_campaign, finish_campaign
-from vero.campaign.inheritance import earlier_campaign, inherit, settings_after, winner_as_agent
+from vero.campaign.inheritance import earlier_campaign, inherit
 from vero.campaign.reserve import extend_budget
 from vero.campaign.shares import store_of
 from vero.campaign.verdict import (
@@ -43,7 +41,7 @@ from vero.campaign.verdict import (
 )
 from vero.drivers.optimize import check_dry_run, open_campaign, run_campaign
 from vero.drivers.protocol import Optimizer
-from vero.drivers.registry import load_optimizer, load_optimizers, shipped_optimizers
+from vero.drivers.registry import load_optimizer, shipped_optimizers
 from vero.drivers.team import form_team
 from vero.drivers.trajectory import TrajectoryStep
 from vero.drivers.trajectory import trajectory as stored_trajectory
@@ -58,7 +56,7 @@ from vero.store.store import Store
 from vero.store.tables import Campaign
 from vero.suites.given_rows import SuiteLike, suite_source
 from vero.system.config import validate
-from vero.system.errors import VeroError, suggest
+from vero.system.errors import VeroError
 from vero.system.home import Home
 from vero.system.temporary import temporary_folder
 from vero.toolsets.catalog import Observe, outside_toolbox
@@ -66,7 +64,6 @@ from vero.toolsets.toolbox import parse_arguments
 from vero.versioning.mirror import Mirror
 from vero.versioning.source import mention_untracked_database
 
-Optimizers = StrPath | Sequence[StrPath]
 Verdict = CampaignResult
 show_in_notebooks(Verdict, "verdict")
 
@@ -90,11 +87,11 @@ def optimize(
     `optimizer` may be a list. With `from_="c1"` the agent is that campaign's winner, and its suite and settings are
     the defaults.
     """
-    settings, rest, chosen = _read_keywords(
+    settings, rest, chosen = read_keywords(
         settings, optimizer, optimizer_model, optimizer_options, keywords, home
     )
     rules = with_keywords(CampaignSettings, rules, rest)
-    source, suite, settings = _what_to_run(agent, suite, settings, rules, home, None, progress)
+    source, suite, settings = what_to_run(agent, suite, settings, rules, home, None, progress)
     with open_store(home) as store:
         plan = make_plan(store, source, suite_source(suite, store.home), settings, progress)
         mention_untracked_database(store.home, progress)
@@ -129,7 +126,7 @@ def estimate(
 
     It spends and stores nothing, unless there are no earlier trials to go by and `pilot` allows that many.
     """
-    settings, rest, chosen = _read_keywords(
+    settings, rest, chosen = read_keywords(
         settings, optimizer, optimizer_model, optimizer_options, keywords, home
     )
     rules = with_keywords(CampaignSettings, rules, rest) if rules or rest else None
@@ -137,7 +134,7 @@ def estimate(
     with temporary_folder() as folder:
         scratch = Home(Path(folder))
         mirror = Mirror(scratch, publish=False)
-        source, suite, settings = _what_to_run(agent, suite, settings, rules, home, mirror, progress)
+        source, suite, settings = what_to_run(agent, suite, settings, rules, home, mirror, progress)
         plan = plan_in(mirror, real, source, suite_source(suite, scratch), settings, progress)
         team = form_team(chosen, rules, plan.snapshot.commit) if rules else None
         plan, split, only = choose_tasks(plan, split, task)
@@ -165,74 +162,6 @@ def estimate(
         )
         result = result.model_copy(update={"assumptions": [*result.assumptions, shared]})
     return result.model_copy(update={"warnings": [*result.warnings, *missing]})
-
-
-def _what_to_run(
-    agent: AgentLike | None,
-    suite: SuiteLike | None,
-    settings: RunSettings,
-    rules: CampaignSettings | None,
-    home: StrPath | None,
-    mirror: Mirror | None,
-    progress: Progress,
-) -> tuple[str, SuiteLike, RunSettings]:
-    """The agent, suite and settings, which `--from` takes from the earlier campaign."""
-    if not (rules and rules.continues):
-        if agent is None or suite is None:
-            raise VeroError(
-                f"Give --{'agent' if agent is None else 'suite'}, or continue a campaign with --from."
-            )
-        source, settings = agent_source(agent, settings)
-        return source, suite, settings
-    with open_store(home) as store:
-        earlier = earlier_campaign(store, rules.continues)
-        source = winner_as_agent(store, earlier, mirror or Mirror(store.home))
-    if agent is not None:
-        progress.say(
-            f"The agent that was named is not used: --from starts from the winner of {earlier.name}."
-        )
-    merged = settings_after(earlier, settings)
-    if taken := [name for name, value in merged if value != getattr(settings, name)]:
-        progress.say(f"As in {earlier.name}: {shlex.join(setting_flags(merged, set(taken)))}")
-    return source, earlier.suite_source if suite is None else suite, merged
-
-
-def _read_keywords(
-    settings: RunSettings | None,
-    optimizer: Optimizers | None,
-    model: str | None,
-    options: Mapping[str, JsonValue] | None,
-    keywords: Mapping[str, Any],
-    home: StrPath | None,
-) -> tuple[RunSettings, dict[str, Any], Optimizer | None]:
-    """Sorts keywords into the run's settings, the values for `CampaignSettings`, and the optimizer's options."""
-    run, rules, options = {}, {}, dict(options or {})
-    known = [*RunSettings.model_fields, *CampaignSettings.model_fields, "template", "observe"]
-    for given, value in keywords.items():
-        key = {
-            "cap": "limits",
-            "from": "continues",
-            "from_": "continues",
-            "optimizer_mount": "optimizer_mounts",
-        }.get(given, given)
-        if key.startswith("optimizer_") or key in ("template", "observe"):
-            options[key.removeprefix("optimizer_")] = value
-        elif key not in known:
-            raise VeroError(f"Settings: unknown key '{key}'. {suggest(key, [*known, 'cap'])}", "bad_config")
-        elif key in RunSettings.model_fields:
-            run[key] = value
-        elif key == "continues" and not isinstance(value, str | None):
-            with open_store(home) as store:
-                rules[key] = id_of(value, store)
-        else:
-            rules[key] = value
-    if not optimizer and (options or model):
-        raise VeroError(
-            f"'{next(iter(options), 'optimizer_model')}' is an option of an optimizer, and none is named."
-        )
-    names = [optimizer] if isinstance(optimizer, str | Path) else optimizer or []
-    chosen = load_optimizers([*map(str, names)], model, to_jsonable_python(options)) if optimizer else None
-    return with_keywords(RunSettings, settings, run), rules, chosen
 
 
 def start(agent: AgentLike | None = None, suite: SuiteLike | None = None, **keywords: Any) -> Verdict:

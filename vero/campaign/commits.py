@@ -175,9 +175,8 @@ class Commits:
         if next(each.left for each in budget if each.name == EVALUATIONS):
             self._record(LEFT, left.message, left.commit)
         elif not self._store.experiments.count(campaign_id=self._campaign.id, commit=left.commit):
-            progress.say(
-                f"The optimizer's last edits, {left.commit[:8]}, came after the budget was spent and cannot win."
-            )
+            late = "its share was used" if self._store.member else "the budget was spent and cannot win"
+            progress.say(f"The optimizer's last edits, {left.commit[:8]}, came after {late}.")
 
     def _add(self, tree: str, parent: str, message: str) -> Commit:
         commit = self.mirror.commit(tree, parent, message)

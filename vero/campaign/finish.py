@@ -44,7 +44,7 @@ async def finish_campaign(store: Store, campaign: Campaign, progress: Progress) 
         async with lease_campaign(store, campaign) as ending:
             plan = plan_of(campaign)
             if campaign.state == "open":
-                for name in [each.name for each in campaign.team.members] if campaign.team else [None]:
+                for name in _with_last_edits(store.campaigns.get(campaign.id)):
                     _handle_last_edits(Commits(store_of(store, campaign, name), campaign), campaign, progress)
             store.campaigns.update(campaign.id, state="finishing")
             await _FinalScoring(store, store.campaigns.get(campaign.id), plan, progress).run()
@@ -52,6 +52,14 @@ async def finish_campaign(store: Store, campaign: Campaign, progress: Progress) 
             ending |= {"state": "closed", "finished_at": time.time()}
             ending |= {"test_exposures": exposures, "earlier_verdicts": verdicts}
     return store.campaigns.get(campaign.id)
+
+
+def _with_last_edits(campaign: Campaign) -> list[str | None]:
+    """Of several optimizers that vero runs, those that ended normally had theirs handled at the time."""
+    if not campaign.team:
+        return [None]
+    members = campaign.team.members
+    return [each.name for each in members if not campaign.optimizer or each.state in ("working", "failed")]
 
 
 def _handle_last_edits(commits: Commits, campaign: Campaign, progress: Progress) -> None:
