@@ -159,9 +159,10 @@ class _Run:
 
     async def _examine(self, proposal: Proposal) -> Experiment | None:
         """Scores a set on train tasks that are not its own examples. None if no such task is left."""
-        if not (unseen := unseen_by(proposal.examples, self._train)[: self._train_size]):
+        lines = self._lines(proposal.examples)
+        if not (unseen := unseen_by(lines, self._train)[: self._train_size]):
             return None
-        self._write(self._lines(proposal.examples))
+        self._write(lines)
         reply = await self._evaluate("train", proposal.message, task_ids=unseen)
         return self._view.experiment(reply["id"])
 

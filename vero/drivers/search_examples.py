@@ -87,7 +87,15 @@ def bank_of(examples: Iterable[Example], most: int, longest: int) -> Examples:
     return tuple(bank)
 
 
-def unseen_by(examples: Examples, train: Sequence[Task]) -> list[str]:
-    """The ids of the tasks that are not among the examples, under any id or spelling."""
-    shown = {plain_text(example.input) for example in examples}
+def field_of(line: bytes, key: str) -> str:
+    """Of a line of an examples file. Empty if the agent keeps that line in some other form."""
+    try:
+        return str(json.loads(line)[key])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return ""
+
+
+def unseen_by(lines: Iterable[bytes], train: Sequence[Task]) -> list[str]:
+    """The ids of the tasks that are not among these examples, under any id or spelling."""
+    shown = {plain_text(field_of(line, "input")) for line in lines}
     return [task.id for task in train if plain_text(question_of(task)) not in shown]

@@ -1,8 +1,9 @@
 """How the optimizer `search` lowers cost or latency: it looks for the fewest examples that keep the score."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
+
+from vero.drivers.search_examples import field_of
 
 
 class Trim:
@@ -15,7 +16,7 @@ class Trim:
         seen: Counter[str] = Counter()
         ranks = {}
         for index in sorted(range(len(lines)), key=lambda index: len(lines[index])):
-            seen[answer := _answer(lines[index])] += 1
+            seen[answer := field_of(lines[index], "output")] += 1
             ranks[index] = seen[answer]
         self._order = sorted(ranks, key=ranks.__getitem__)
 
@@ -30,10 +31,3 @@ class Trim:
             self._enough = kept
         else:
             self._too_few = kept
-
-
-def _answer(line: bytes) -> str:
-    try:
-        return str(json.loads(line)["output"])
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return ""
