@@ -23,22 +23,59 @@ from .worker import OPERATIONS, SET_DUMPABLE, SET_NAME, Caller, prctl
 _MAX_CONNECTIONS = 256
 _ASIDE_UID = 65531
 _STDIN, _STDOUT = 0, 1
+_READY = b"r"
 
 
-def _work(request: Request, connection: socket.socket) -> NoReturn:
+def _work(request: Request, connection: socket.socket, control: socket.socket) -> NoReturn:
+    """Serves requests until one runs a command or gives up root, since a fork costs more than most of them."""
     try:
         # The copied objects still name the descriptors that are closed here, so none may be collected.
         gc.freeze()
-        os.closerange(3, connection.fileno())
-        os.closerange(connection.fileno() + 1, 65536)
-        caller = Caller(connection)
-        try:
-            result = OPERATIONS[request["do"]](request, caller)
-        except Exception as error:
-            result = {"error": str(error) or repr(error)}
-        caller.finish(result)
+        low, high = sorted((connection.fileno(), control.fileno()))
+        for first, end in ((3, low), (low + 1, high), (high + 1, 65536)):
+            os.closerange(first, end)
+        while True:
+            caller = Caller(connection)
+            try:
+                result = OPERATIONS[request["do"]](request, caller)
+            except Exception as error:
+                result = {"error": str(error) or repr(error)}
+            if goes_on := request["do"] != "run" and os.geteuid() == 0:
+                control.send(_READY)
+            caller.finish(result)
+            caller.body.close()
+            connection.close()
+            if not goes_on:
+                break
+            data, descriptors, *_ = socket.recv_fds(control, CHUNK, 1)
+            request, connection = json.loads(data), socket.socket(fileno=descriptors[0])
     finally:
         os._exit(0)
+
+
+class _Worker:
+    def __init__(self, request: Request, connection: socket.socket) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._control.setblocking(False)
+        with theirs:
+            self.pid = os.fork()
+            if self.pid == 0:
+                _work(request, connection, theirs)
+
+    def is_ready(self) -> bool:
+        with suppress(OSError):
+            return self._control.recv(1) == _READY
+        return False
+
+    def take(self, request: Request, connection: socket.socket) -> bool:
+        with suppress(OSError):
+            data = json.dumps(request).encode()
+            return len(data) <= CHUNK and bool(socket.send_fds(self._control, [data], [connection.fileno()]))
+        return False
+
+    def dismiss(self) -> None:
+        """It exits when it next waits for a request."""
+        self._control.close()
 
 
 def _strays(workers: set[int]) -> dict[int, str]:
@@ -79,7 +116,7 @@ def _reap(workers: set[int]) -> None:
 class _Channel:
     """Joins a channel to a socket: a worker's, or a connection to a forwarded port."""
 
-    def __init__(self, connection: socket.socket, request: Request, worker: int | None = None) -> None:
+    def __init__(self, connection: socket.socket, request: Request, worker: _Worker | None = None) -> None:
         connection.setblocking(False)
         self.connection, self.request, self.worker = connection, request, worker
         self.window = WINDOW
@@ -103,6 +140,7 @@ class Supervisor:
         self._workers: set[int] = set()
         self._serving = 0
         """The worker of the latest command that may leave a server."""
+        self._idle: _Worker | None = None
         self._numbers = itertools.count(1, 2)
 
     def step(self) -> None:
@@ -153,7 +191,7 @@ class Supervisor:
             channel.unwritten.append(data)
         else:
             if channel.worker and not channel.ended:
-                self._workers.discard(channel.worker)
+                self._workers.discard(channel.worker.pid)
                 _sweep(self._workers)
             channel.ended = True
             channel.reading &= kind != CLOSE
@@ -179,13 +217,30 @@ class Supervisor:
     def _delegate(self, request: Request) -> _Channel:
         _reap(self._workers)
         ours, theirs = socket.socketpair()
+        worker, self._idle = self._idle, None
         with theirs:
-            if (pid := os.fork()) == 0:
-                _work(request, theirs)
-        self._workers.add(pid)
-        if request.get("may_serve"):
-            self._serving = pid
-        return _Channel(ours, request, pid)
+            if worker and not worker.take(request, theirs):
+                self._dismiss(worker)
+                worker = None
+            worker = worker or _Worker(request, theirs)
+        self._workers.add(worker.pid)
+        return _Channel(ours, request, worker)
+
+    def _dismiss(self, worker: _Worker) -> None:
+        worker.dismiss()
+        self._workers.discard(worker.pid)
+
+    def _release(self, worker: _Worker, channel: _Channel) -> None:
+        """No worker waits while a command runs, which as root could stop it."""
+        running = any(it.worker and it.request["do"] == "run" for it in self._channels.values())
+        if channel.request.get("lasting"):
+            worker.dismiss()
+        elif not (running or self._idle or channel.ended) and worker.is_ready():
+            self._idle = worker
+        else:
+            self._dismiss(worker)
+        if channel.request["do"] == "run":
+            _sweep(self._workers)
 
     def _listen(self, name: str, port: int) -> int:
         listener = socket.create_server(("127.0.0.1", port), backlog=_MAX_CONNECTIONS)
@@ -237,10 +292,7 @@ class Supervisor:
         if channel.worker:
             if channel.reading:
                 return
-            if not channel.request.get("lasting"):
-                self._workers.discard(channel.worker)
-            if channel.request["do"] == "run":
-                _sweep(self._workers)
+            self._release(channel.worker, channel)
         elif channel.unwritten or not channel.ended:
             return
         elif channel.reading:
