@@ -117,7 +117,9 @@ def main():
         with Store(Home(folder)) as store:
             spend, (balance,) = store.calls.spend(status=200), Ledger(store).balances(result["id"])
     scored, calls = result["trials"]["scored"], options.trials * options.turns
-    print(f"{scored:,} scored, at {result['score']}, in {time.monotonic() - began:.0f} s")
+    print(
+        f"{scored:,} scored, at {result['score']}, started {result['starts']}, in {time.monotonic() - began:.0f} s"
+    )
     print(
         f"The provider saw {provider.received:,} calls. The store has {spend.calls:,}, for ${spend.cost_usd:.4f}."
     )

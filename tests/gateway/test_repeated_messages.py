@@ -115,6 +115,28 @@ def test_growing_requests_are_read_as_each_would_be_alone_whatever_is_added(styl
     assert quick > 300
 
 
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+def test_growing_conversation_is_treated_as_each_request_would_be_alone(api):
+    chance, reader, counts = random.Random(1), RequestReader(), (PromptCounts(), PromptCounts())
+    field, dialect, bounded = "input" if api == "responses" else "messages", SERVED[api], 0
+    for _ in range(40):
+        request = {field: [], "tools": chance.sample(TOOLS, 1), "temperature": 0}
+        for _ in range(6):
+            request[field] += chance.choices(chance.choice([ITEMS, *[ITEMS[:2]] * 4, ITEMS[:8]]), k=2)
+            request["temperature"] += chance.random() < 0.1
+            body = json.dumps(request).encode()
+            both = reader.read(body), json.loads(body)
+            expected = outcome(dialect, both[1])
+            assert outcome(dialect, both[0]) == expected
+            if not isinstance(expected, str):
+                sizes = [each.measure(dialect.accept(r)) for each, r in zip(counts, both, strict=True)]
+                assert sizes[0] == sizes[1]
+                bounded += sizes[0].most < sizes[0].most_by_size
+                for each in counts:
+                    each.record(sizes[0], 5)
+    assert bounded > 20
+
+
 def test_quick_look_for_secrets_misses_nothing(home, monkeypatch):
     odd = 'é"\\\n\x01\x1f\x7f/\u2028 word'
     monkeypatch.setenv("ODD_TOKEN", odd)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from vero.gateway.wire.dialect import Api, Json, without
-from vero.gateway.wire.items import digest_of, json_of
+from vero.gateway.wire.items import digest_of, fold, json_of
 from vero.store.blobs import Artifacts
 from vero.store.exchanges import MOST_REMEMBERED, Run, difference
 from vero.system.text import clip
@@ -33,12 +33,16 @@ class _Outline:
         for name, value in request.items():
             parts = value if isinstance(value, list) else [value]
             digests = digest_of.each(parts)
-            sizes.update(zip(digests, map(len, json_of.each(parts)), strict=True))
+            sizes |= fold(_with_sizes, parts, {})
             fields[name] = digests if isinstance(value, list) else digests[0]
         return cls(fields, sizes)
 
     def shared_bytes(self, other: "_Outline") -> int:
         return sum(map(self.sizes.__getitem__, self.sizes.keys() & other.sizes.keys()))
+
+
+def _with_sizes(sizes: dict[bytes, int], parts: list[Any]) -> dict[bytes, int]:
+    return sizes | {digest_of(part): len(json_of(part)) for part in parts}
 
 
 class ExchangeWriter:

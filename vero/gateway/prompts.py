@@ -4,14 +4,14 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from vero.gateway.prices import CacheWrites
 from vero.gateway.wire.dialect import Json, without
-from vero.gateway.wire.items import LISTS, OncePerItem, digest_of, json_of
+from vero.gateway.wire.items import LISTS, Items, OncePerItem, digest_of, fold, json_of
 
 BYTES_PER_TOKEN = 4
 """Typically. At worst a token is one byte."""
@@ -56,28 +56,30 @@ class PromptCounts:
 
     def measure(self, request: Json) -> PromptSize:
         lists = {name: items for name in LISTS if isinstance(items := request.get(name), list)}
-        rest_of_it = request | {name: [] for name in lists}
-        items = [*chain.from_iterable(lists.values())]
-        size = len(to_json(rest_of_it)) + sum(map(len, json_of.each(items))) + len(items)
-        size -= sum(map(bool, lists.values()))  # No comma follows the last of a list.
-        marks = [_NO_MARKS, *filter(None, [_marks(rest_of_it), *_marks.each(items)])]
-        attached, deferred, short_writes, hour_writes = map(sum, zip(*marks, strict=True))
+        rest_of_it: Json = request | {name: [] for name in lists}
+        totals = [
+            _add_sizes(_NOTHING, [rest_of_it]),
+            *(fold(_add_sizes, each, _NOTHING) for each in lists.values()),
+        ]
+        size, attached, deferred, short_writes, hour_writes = map(sum, zip(*totals, strict=True))
+        size -= 1 + sum(map(bool, lists.values()))  # No comma follows the request, or the last of a list.
         extra = self._excess + (_TOOL_PROMPT_TOKENS if "tools" in request else _TEMPLATE_TOKENS)
         by_size = size + attached + extra
         most, likely = by_size, size // BYTES_PER_TOKEN
-        opening, turns = _parts(request)
-        parts = [*opening, *turns]
-        digests = _digests(parts)
+        settings, turns = _parts(request)
+        leading = takewhile(lambda turn: turn.get("role") in ("system", "developer"), turns)
+        opening = len(settings) + len(list(leading))
+        parts, digests = [*settings, *turns], fold(_add_digests, turns, _add_digests((), settings))
         if known := next((n for n in range(len(parts), 0, -1) if digests[n - 1] in self._counts), 0):
             count, rest = self._counts[digests[known - 1]], len(to_json(parts[known:]))
-            uncounted = rest + sum(m.attached for m in _marks.each(parts[known:]) if m) + deferred
+            uncounted = rest + sum(each.attached for each in _size.each(parts[known:])) + deferred
             most = min(most, math.ceil(count * COUNT_MARGIN) + uncounted + extra)
             # The count for a shared opening includes whatever followed it in the earlier prompt.
-            likely = count + rest // BYTES_PER_TOKEN if known > len(opening) else likely
+            likely = count + rest // BYTES_PER_TOKEN if known > opening else likely
         writes: CacheWrites = "hour" if hour_writes else "short" if short_writes else "unasked"
         # A provider may leave earlier turns' thinking out of its count, so the count of a whole
         # conversation does not bound a shorter version of it.
-        prefixes = () if _provider_shortens(request) else (*digests[: len(opening)], digests[-1])
+        prefixes = () if _provider_shortens(request) else (*digests[:opening], digests[-1])
         return PromptSize(most, by_size, min(likely, most), writes, prefixes, self._excess)
 
     def record(self, prompt: PromptSize, counted: int) -> None:
@@ -89,22 +91,22 @@ class PromptCounts:
 
 
 def _parts(request: Json) -> tuple[list[Json], list[Json]]:
-    """The settings with the tools and then the system prompt, and the turns that follow them."""
+    """The settings with the tools and then any system prompt that is not a turn, and the turns."""
     settings = without(request, *_NOT_IN_PROMPT, *_CONVERSATION)
     if "tools" in settings:
         settings["tools"] = b"".join(digest_of.each(settings["tools"])).hex()
     system: list[Json] = [{name: request[name]} for name in ("system", "instructions") if name in request]
     turns = request.get("messages") or request.get("input") or []
     # The input of an embedding is texts or token arrays.
-    turns = [turn if isinstance(turn, dict) else {"text": turn} for turn in turns]
-    leading = list(takewhile(lambda turn: turn.get("role") in ("system", "developer"), turns))
-    return [settings, *system, *leading], turns[len(leading) :]
+    if type(turns) is not Items:
+        turns = [turn if isinstance(turn, dict) else {"text": turn} for turn in turns]
+    return [settings, *system], turns
 
 
-def _digests(parts: list[Json]) -> list[bytes]:
-    """One for each prefix of `parts`."""
-    digest = b""
-    return [digest := hashlib.sha256(digest + each).digest() for each in _part_digest.each(parts)]
+def _add_digests(digests: tuple[bytes, ...], parts: list[Json]) -> tuple[bytes, ...]:
+    """One more for each longer prefix."""
+    digest = digests[-1] if digests else b""
+    return *digests, *[digest := hashlib.sha256(digest + each).digest() for each in _part_digest.each(parts)]
 
 
 @OncePerItem
@@ -124,9 +126,11 @@ def _unmarked(block: Any) -> Any:
     return block
 
 
-class _Marks(NamedTuple):
-    """What in a part of a prompt bears on its cost, besides its size."""
+class _Size(NamedTuple):
+    """Of parts of a prompt."""
 
+    bytes: int
+    """With a comma after each."""
     attached: int
     """The most tokens of its images and documents."""
     deferred: int
@@ -136,11 +140,15 @@ class _Marks(NamedTuple):
     """How many cache markers of each kind it has."""
 
 
-_NO_MARKS = _Marks(0, 0, 0, 0)
+_NOTHING = _Size(0, 0, 0, 0, 0)
+
+
+def _add_sizes(total: _Size, parts: list[Any]) -> _Size:
+    return _Size(*map(sum, zip(total, *_size.each(parts), strict=True)))
 
 
 @OncePerItem
-def _marks(part: Any) -> _Marks | None:
+def _size(part: Any) -> _Size:
     attached = deferred = markers = hours = 0
     for block in _blocks(part):
         attached += _ATTACHMENT_TOKENS.get(str(block.get("type")), 0)
@@ -148,7 +156,7 @@ def _marks(part: Any) -> _Marks | None:
         if isinstance(marker := block.get("cache_control"), dict):
             markers += 1
             hours += marker.get("ttl", "5m") != "5m"
-    return _Marks(attached, deferred, markers - hours, hours) if attached or deferred or markers else None
+    return _Size(len(json_of(part)) + 1, attached, deferred, markers - hours, hours)
 
 
 def _blocks(part: Any) -> Iterator[Json]:

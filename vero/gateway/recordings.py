@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from json.encoder import encode_basestring_ascii
 from typing import Any, NamedTuple
 
 from vero.gateway.exchange_writer import ExchangeWriter
@@ -81,4 +82,4 @@ def _request_digest(request: Json, *context: object) -> str:
 
 @OncePerItem
 def _as_text(value: Any) -> bytes:
-    return json.dumps(repr(value))[1:-1].encode()
+    return encode_basestring_ascii(repr(value))[1:-1].encode()

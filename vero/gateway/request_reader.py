@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from vero.gateway.failures import Failure
 from vero.gateway.wire.dialect import Json, read_json
-from vero.gateway.wire.items import LISTS, SeenItems
+from vero.gateway.wire.items import LISTS, MOST_ITEMS, SeenItems
 
 
 class RequestReader:
@@ -35,8 +35,10 @@ class RequestReader:
             _, *items = read_json(b"[null%s]" % body[end : end + added])
         except ValueError:
             return None
+        if len(self._request[name]) + len(items) > MOST_ITEMS:
+            return None
         self._end = name, end + added
-        return self._request | {name: self._request[name] + items}
+        return self._request | {name: self.seen.extend(self._request[name], items)}
 
     def _find_end(self, body: bytes) -> tuple[str, int] | None:
         """Where `body` first differs from the last, if an item that is put there comes out last in a list."""

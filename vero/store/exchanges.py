@@ -83,8 +83,9 @@ class ExchangeReader:
             self._requests[name] = request
             if len(self._requests) > 2 * MOST_REMEMBERED:
                 del self._requests[next(iter(self._requests))]
-        fields = {field: getattr(chain[0], field) for field in Exchange.model_fields}
-        return Exchange.model_construct(**fields | {"request": request})
+        fields: dict[str, Any] = {field: getattr(chain[0], field) for field in Exchange.model_fields}
+        fields["request"] = request
+        return Exchange.model_construct(**fields)
 
 
 def _whole_request(link: _Continued, base: dict[str, Any]) -> dict[str, Any]:

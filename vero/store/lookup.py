@@ -15,7 +15,8 @@ def lookup(
     """Named tuples of the rows in which each filtered column has one of its values. For `lock`, see `Rows.lock`."""
     if not all(filters.values()):
         return []
-    query = _query(rows.table, names, lock, tuple((name, len(values)) for name, values in filters.items()))
+    table: Any = rows.table
+    query = _query(table, names, lock, tuple((name, len(values)) for name, values in filters.items()))
     parameters = {f"{name}_{n}": value for name, values in filters.items() for n, value in enumerate(values)}
     return rows.database.fetch(query, parameters)
 

@@ -10,7 +10,7 @@ from itertools import chain
 from vero.gateway.failures import Failure
 from vero.gateway.unserved import NotServed
 from vero.gateway.wire.dialect import Json
-from vero.gateway.wire.items import OncePerItem, derived
+from vero.gateway.wire.items import OncePerItem, derived, fold
 
 TOKENS_PER_SECOND = 40
 """At most. Gemini counts 32 for a second of input, and OpenAI 10."""
@@ -42,7 +42,11 @@ def seconds_of(data: str) -> float:
 
 def clips(request: Json) -> list[Json]:
     """The `input_audio` of each audio part of a chat."""
-    return [*chain.from_iterable(_clips_in.each(request.get("messages", [])))]
+    return fold(_with_clips_in, request.get("messages", []), [])
+
+
+def _with_clips_in(found: list[Json], turns: list[Json]) -> list[Json]:
+    return [*found, *chain.from_iterable(_clips_in.each(turns))]
 
 
 @OncePerItem

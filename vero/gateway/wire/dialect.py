@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from vero.gateway.failures import Failure
 from vero.gateway.prices import Usage
-from vero.gateway.wire.items import LISTS, Item, OncePerItem
+from vero.gateway.wire.items import LISTS, Item, Items, OncePerItem
 from vero.system.text import clip, well_formed
 
 Api = Literal["chat", "messages", "responses", "embeddings", "transcriptions", "speech", "realtime"]
@@ -96,11 +96,11 @@ def known_fields(shape: type, request: Json) -> Json:
     """`request` without nulls, and without any field, at any depth, that `shape` does not declare."""
     request = {name: value for name, value in request.items() if value is not None}
     lists = {name: items for name in LISTS if _all_shared(items := request.get(name))}
-    places = {name: f"{id(shape)} {name}" for name in lists}
+    done = {name: _checked_start(items, (shape, name)) for name, items in lists.items()}
+    rest = {name: items[len(done[name] or ()) :] for name, items in lists.items()}
     # A list may not be empty, so one with nothing new has its last item checked again.
     new = {
-        name: [item for item in lists[name] if place not in item.known] or lists[name][-1:]
-        for name, place in places.items()
+        name: [i for i in rest[name] if (shape, name) not in i.known] or lists[name][-1:] for name in lists
     }
     try:
         checked = _validated(shape, request | new)
@@ -108,15 +108,24 @@ def known_fields(shape: type, request: Json) -> Json:
         # The message must give the item's place in the whole list.
         return _validated(shape, request)
     for name in checked.keys() & lists:
-        place = places[name]
+        place = shape, name
         for item, kept in zip(new[name], checked[name], strict=True):
-            item.known.setdefault(place, Item(kept))
-        checked[name] = [item.known[place] for item in lists[name]]
+            if place not in item.known:
+                item.known[place] = Item(kept)
+        more = [item.known[place] for item in rest[name]]
+        checked[name] = Items(more, done[name]) if more else done[name]
+        if type(items := lists[name]) is Items:
+            items.known[place] = checked[name]
     return checked
 
 
+def _checked_start(items: list[Item], place: tuple[type, str]) -> Items | None:
+    """What was kept of this list, or of the one that it continues."""
+    return items.known.get(place) or items.earlier.get(place) if type(items) is Items else None
+
+
 def _all_shared(items: Any) -> TypeGuard[list[Item]]:
-    return isinstance(items, list) and set(map(type, items)) == {Item}
+    return type(items) is Items or (isinstance(items, list) and set(map(type, items)) == {Item})
 
 
 def _validated(shape: type, request: Json) -> Json:
@@ -132,6 +141,7 @@ def check_nesting(request: Json) -> None:
     depths = (
         1 + max(_depth.each(value), default=0) if name in LISTS and isinstance(value, list) else _depth(value)
         for name, value in request.items()
+        if isinstance(value, (dict, list))
     )
     if 1 + max(depths, default=0) > DEEPEST_NESTING:
         raise Failure("bad_request", f"The request is nested more than {DEEPEST_NESTING} levels deep.")
@@ -160,7 +170,7 @@ def with_own_tools(request: Json, is_callers: Callable[[Json], object]) -> Json:
         by = "name" if "name" in choice else "type"
         if choice.get(by) in [t.get(by) for t in tools] and choice.get(by) not in [t.get(by) for t in kept]:
             request = without(request, "tool_choice")
-    return {**request, "tools": kept}
+    return {**request, "tools": tools if len(kept) == len(tools) else kept}
 
 
 def without(request: Json, *names: str) -> Json:
@@ -194,7 +204,8 @@ def dropped_fields(sent: Json, accepted: Json) -> tuple[str, ...]:
         if _all_shared(items) and _all_shared(kept) and len(items) == len(kept):
             pairs = zip(items, kept, strict=True)
             looked_at[name] = [i for i, each in pairs if i.known.get(_lost) is not each and _lost(i, each)]
-    names = list(dict.fromkeys(_missing([looked_at], [accepted], "")))
+    unsure = {name: value for name, value in looked_at.items() if value != [] and value != accepted.get(name)}
+    names = list(dict.fromkeys(_missing([unsure], [accepted], ""))) if unsure else []
     notices = [f"Left out {name}, which vero does not pass on." for name in names]
     if sent.get("store") and accepted.get("store") is False:
         notices.append("Changed `store` to false: nothing is kept with the provider.")

@@ -29,6 +29,33 @@ class Item(dict[str, Any]):
         self.known: dict[object, Any] = {}
 
 
+class Items(list[Item]):
+    """A list of them that requests share. It must not be changed."""
+
+    __slots__ = ("earlier", "known")
+
+    def __init__(self, items: list[Item], start: "Items | None" = None) -> None:
+        super().__init__([*start, *items] if start else items)
+        self.known: dict[object, Any] = {}
+        self.earlier: dict[object, Any] = start.known if start else {}
+        """What is known of the list that this one continues."""
+
+
+def fold(step: Callable[[Any, list[Any]], Value], items: list[Any], first: Any = None) -> Value:
+    """`step(first, items)`, for a step that may as well be taken in parts, and that changes neither argument.
+
+    Of `Items` that continue others, only the new ones are looked at.
+    """
+    if type(items) is not Items:
+        return step(first, items)
+    if (known := items.known.get(step)) is None or known[0] != first:
+        known = items.earlier.get(step)
+        done, value = known[1:] if known and known[0] == first else (0, first)
+        known = items.known[step] = first, len(items), step(value, items[done:])
+    result: Value = known[2]
+    return result
+
+
 class OncePerItem(Generic[Value]):
     """Decorates a function whose result depends on its argument alone. An `Item` keeps the result."""
 
@@ -44,11 +71,15 @@ class OncePerItem(Generic[Value]):
         return value
 
     def each(self, items: list[Any]) -> list[Value]:
-        """As `map`, in a third of the time."""
+        """As `map`. The result must not be changed."""
+        return fold(self._extend, items)
+
+    def _extend(self, values: list[Value] | None, items: list[Any]) -> list[Value]:
         try:
-            return [item.known[self] if self in item.known else self(item) for item in items]
+            more = [item.known[self] if self in item.known else self(item) for item in items]
         except AttributeError:
-            return list(map(self, items))
+            more = list(map(self, items))
+        return values + more if values else more
 
 
 @OncePerItem
@@ -97,8 +128,15 @@ class SeenItems:
         return request | {name: self._shared(items) for name, items in lists.items()}
 
     def _shared(self, items: list[Any]) -> list[Any]:
+        return items if type(items) is Items else self.extend([], items)
+
+    def extend(self, start: list[Any], items: list[Any]) -> list[Any]:
+        """`start`, which is shared already, followed by `items`."""
         seen = self._items.get
-        return [i if type(i) is Item else seen(text := to_json(i)) or self._add(text, i) for i in items]
+        items = [i if type(i) is Item else seen(text := to_json(i)) or self._add(text, i) for i in items]
+        if set(map(type, items)) == {Item} and (type(start) is Items or not start):
+            return Items(items, start if type(start) is Items else None)
+        return start + items
 
     def _add(self, text: bytes, item: Any) -> Any:
         if not isinstance(item, dict):

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from vero.gateway.prices import Usage
 from vero.gateway.wire.dialect import Api, Count, Json, Number, known_fields, only, tokens, with_own_tools
+from vero.gateway.wire.items import OncePerItem
 from vero.gateway.wire.messages_as_chat import from_chat as from_chat
 from vero.gateway.wire.messages_as_chat import to_chat as to_chat
 from vero.system.text import well_formed
@@ -150,7 +151,7 @@ class _Request(_Cacheable, total=False):
 
 
 def accept(request: Json) -> Json:
-    if isinstance(turns := request.get("messages"), list):
+    if isinstance(turns := request.get("messages"), list) and any(_holds_only_settings.each(turns)):
         request = {**request, "messages": [turn for turn in turns if not _holds_only_settings(turn)]}
     known = known_fields(
         _Request, with_own_tools(request, lambda tool: _CALLERS_TOOL.fullmatch(str(tool["type"])))
@@ -162,6 +163,7 @@ def accept(request: Json) -> Json:
     return known
 
 
+@OncePerItem
 def _holds_only_settings(message: object) -> bool:
     """A system message's own `output_config` is not passed on, and an empty message would be refused."""
     return isinstance(message, dict) and message.get("role") == "system" and not message.get("content")

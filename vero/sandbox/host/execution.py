@@ -28,6 +28,9 @@ class NotStarted(SandboxError):
 class Execution:
     """One supervised command. Give `far_ends` to a supervisor, then call `finish`. Closing it ends the command."""
 
+    _starts = 0
+    """How many commands this process has seen start."""
+
     def __init__(self, command: Command, output_bytes: int, user: int | None) -> None:
         self._command = command
         self._loop = asyncio.get_running_loop()
@@ -81,7 +84,10 @@ class Execution:
             os.close(descriptor)
 
     async def _await_start(self) -> None:
-        await asyncio.wait([self._started], timeout=_WAIT_SECONDS)
+        # A thousand at once take turns, so the wait goes on for as long as others are still starting.
+        starts = None
+        while not self._started.done() and starts != (starts := Execution._starts):
+            await asyncio.wait([self._started], timeout=_WAIT_SECONDS)
         if not (self._started.done() and self._started.result()):
             self._drain()
             said = printable(clip(self._stderr.data.decode(errors="replace").strip(), 1000))
@@ -112,6 +118,7 @@ class Execution:
                 if message in (STARTED, WARM) and len(listeners) == len(handlers):
                     self._warm = message == WARM
                     self._started.set_result(True)
+                    Execution._starts += 1
                     return
         except ConnectionError:
             message = b""
