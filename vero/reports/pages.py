@@ -20,6 +20,7 @@ from vero.system.errors import Refusal, VeroError
 
 ROWS = 20
 TRIAL_ROWS = 100
+EVENTS = 400
 BOARDS = 4
 EVERY_TRIAL = TrialFilter()
 
@@ -54,6 +55,9 @@ class TrialPage(Frozen):
     attempts: Sequence[Attempt] = ()
     """All of the experiment's at this task."""
     notes: Sequence[NoteView] = ()
+    paging: Paging = Paging.of(1, 0, 1)
+    events: tuple[int, int | None] = (0, None)
+    """The start and the end of the part of the trace's events that this page shows. `trace` is whole."""
 
 
 class LeaderboardPage(Frozen):
@@ -108,9 +112,13 @@ class Pages(CampaignPages, ComparePages):
         notes = by_trial(notes_on(self.view, [experiment])).get(
             (trial.split, trial.task_id, trial.attempt), []
         )
+        whole = trace(self.view.store, trial)
+        paging, part = self._slice(len(whole.events()), EVENTS)
         return TrialPage(
             experiment=self.view.summary(experiment),
-            trace=trace(self.view.store, trial),
+            trace=whole,
+            paging=paging,
+            events=(part["skip"], part["skip"] + part["first"]),
             attempts=attempts_of(self.view.trials(experiment, split=trial.split, task_id=trial.task_id)),
             notes=notes,
             feedback=[note.model_dump(include={"rating", "text", "created_at"}) for note in notes],
