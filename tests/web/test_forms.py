@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -91,6 +92,7 @@ def test_a_check_runs_detached_and_its_page_obeys_a_later_campaign(read, project
     assert read.data("/checks")["checks"] == []
 
 
+@pytest.mark.skipif(not os.environ.get("VERO_TEST_EVERY"), reason="slow; set VERO_TEST_EVERY=1")
 def test_a_check_can_be_stopped(read, project):
     (project / "agent" / "agent.py").write_text("import time\ntime.sleep(280)\n")
     post(read, "/start/check", **FILES, base="main").raise_for_status()

@@ -159,8 +159,13 @@ document.addEventListener("formdata", ({ target, formData }) => {
   for (const [name, value] of new URLSearchParams(location.search)) if (name !== "token") formData.append(name, value);
 });
 
-// An estimate holds only for the values that it was made from.
-document.addEventListener("input", (event) => event.target.closest("#start") && byId("estimate").replaceChildren());
+// An estimate or an error holds only for the values that it was made from.
+document.addEventListener("input", ({ target }) => {
+  if (!target.closest("#start")) return;
+  byId("estimate").replaceChildren();
+  byId(`${target.id}-error`).textContent = "";
+  target.ariaInvalid = null;
+});
 
 window.addEventListener("pageshow", () => {
   byId("start")?.removeAttribute("aria-busy");
