@@ -102,6 +102,8 @@ class LiteLLMBackend:
     async def close(self) -> None:
         if self._litellm:
             await self._litellm.close_litellm_async_clients()
+            # It would give a closed client to the next experiment that runs on this event loop.
+            self._litellm.in_memory_llm_clients_cache.flush_cache()
 
     def _unsupported(self, request: Json) -> tuple[str, ...]:
         """The fields that LiteLLM drops for this model. It passes on those that it does not know."""
