@@ -1,4 +1,4 @@
-"""A write on its own bypasses SQLAlchemy on SQLite, and one in a transaction does not. Both must store the same."""
+"""Writes bypass SQLAlchemy on SQLite, and not on PostgreSQL. Both must store the same, in a transaction or alone."""
 
 import contextlib
 
