@@ -83,12 +83,13 @@ def test_commit_that_crashes_on_every_task_cannot_win_and_is_not_run_on_test(sto
     submitted = campaign.evaluate(CRASH, "train")["commit"]
     campaign.call("ExperimentRunner_submit", commit=submitted)
     crashed = campaign.evaluate(CRASH + "# Again.\n")
-    assert crashed["cannot_win"] == "It crashes on every task."
+    assert "cannot_win" not in crashed, "faults on validation are not disclosed"
     partly = campaign.evaluate("print(1 / (int(input()) % 2))\n")
-    assert (partly["score"], partly.get("cannot_win")) == (0, None)
+    assert partly["score"] == 0
 
     verdict = campaign.finish()
     assert verdict.winner.commit == campaign.baseline
+    assert [row.cannot_win for row in verdict.commits] == [None, *["it crashes on every task"] * 2, None]
     assert {run.commit for run in store.experiments.find(split="test")} == {
         campaign.baseline,
         partly["commit"],

@@ -79,7 +79,9 @@ class Standings:
             return None
         if tree in self._unserved:
             return "it needs a request that vero cannot serve"
-        if tree in self.validated and all_crashed(self._store, [self.validated[tree]]):
+        # How held-out trials went is not disclosed while an optimizer could act on it.
+        searching = self._campaign.state == "open"
+        if not searching and tree in self.validated and all_crashed(self._store, [self.validated[tree]]):
             return CRASHES
         if (checked := self.must_pass(tree)) and checked.broken:
             return f"it breaks {len(checked.broken)} of the must-pass tasks"
