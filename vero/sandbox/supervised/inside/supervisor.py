@@ -224,6 +224,8 @@ class Supervisor:
                 worker = None
             worker = worker or _Worker(request, theirs)
         self._workers.add(worker.pid)
+        if request.get("may_serve"):
+            self._serving = worker.pid
         return _Channel(ours, request, worker)
 
     def _dismiss(self, worker: _Worker) -> None:
