@@ -56,7 +56,7 @@ class Whisper:
 
     def _opening(self, heard: Any, request: Mapping[str, Any]) -> list[int]:
         """The tokens before the text: any prompt, then the language and the task."""
-        rules, start, prompt = self._rules, [self._rules["decoder_start_token_id"]], []
+        rules, start, prompt = self._rules, [self._rules["decoder_start_token_id"]], list[Any]()
         if text := request.get("prompt", "").strip():
             words = self._tokenizer.encode(f" {text}", add_special_tokens=False).ids
             prompt = [self._tokenizer.token_to_id("<|startofprev|>"), *words[5 - _MOST_TOKENS :]]
