@@ -5,7 +5,7 @@ HARBOR_PYTHON ?= 3.12
 SEED ?= $(strip $(shell od -An -N2 -tu2 /dev/urandom))
 PYTEST = $(BIN)/pytest --numprocesses auto --dist loadgroup --shuffle $(SEED)
 
-.PHONY: install demo test test-fast bench bench-inspect bench-frameworks bench-harbor lint lock
+.PHONY: install demo test test-fast bench bench-inspect bench-frameworks bench-harbor bench-gateway lint lock
 
 install: .venv/.installed
 	@sh tools/install_bubblewrap.sh
@@ -26,7 +26,11 @@ test: install
 test-fast: install
 	$(PYTEST) -m 'not slow'
 
-bench: bench-inspect bench-frameworks bench-harbor
+bench: bench-inspect bench-frameworks bench-harbor bench-gateway
+
+bench-gateway: install
+	$(BIN)/python -m tools.bench_gateway
+	$(BIN)/python -m tools.bench_in_flight
 
 bench-inspect: install
 	$(BIN)/python tools/bench_speed.py

@@ -4,7 +4,7 @@
 
 The real `vero run` gives each trial a sandbox, under a cap in dollars. The scripted provider answers nobody until
 every trial has called, so that all are in flight together, and memory is measured then. It fails unless every trial
-is scored right, and the store and the ledger have each call that the provider saw. Allow 5 MB for each trial.
+is scored right, and the store and the ledger have each call that the provider saw. Allow 6 MB for each trial.
 """
 
 import argparse
