@@ -91,7 +91,7 @@ class LiveResults:
             "agent": [each.snapshot.folder for each in recent],
             "suite": [each.suite_source for each in recent],
             "model": [*(each.settings.model for each in recent), SYNTHETIC],
-            "optimizer": shipped_optimizers(),
+            "optimizer": list(shipped_optimizers()),
         }
         return {name: list(dict.fromkeys(str(v) for v in values if v)) for name, values in found.items()}
 
