@@ -61,6 +61,7 @@ from vero.system.home import Home
 from vero.system.temporary import temporary_folder
 from vero.toolsets.catalog import Observe, outside_toolbox
 from vero.toolsets.toolbox import parse_arguments
+from vero.toolsets.toolbox import tabulated as tabulated
 from vero.versioning.mirror import Mirror
 from vero.versioning.source import mention_untracked_database
 

@@ -224,7 +224,7 @@ def report_estimate(work: "Callable[..., api.campaigns.Estimate]", as_json: bool
 
 def _report_estimates(by_effort: "dict[str, Callable[..., api.campaigns.Estimate]]", as_json: bool) -> None:
     if len(by_effort) == 1:
-        report_estimate(*by_effort.values(), as_json=as_json)
+        report_estimate(next(iter(by_effort.values())), as_json)
     elif as_json:
         print_json({"efforts": {name: with_progress(work) for name, work in by_effort.items()}})
     else:

@@ -166,6 +166,4 @@ def tool(
         reply = call(name, tool_name, arguments, as_=as_)
     except VeroError as error:
         fail(error.code, error.message, error.exit_code, as_json=True)
-    from vero.toolsets.toolbox import tabulated
-
-    print(compact_json(tabulated(reply) if table else reply))
+    print(compact_json(api.campaigns.tabulated(reply) if table else reply))

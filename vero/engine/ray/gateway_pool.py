@@ -61,7 +61,7 @@ class _Process:
             # -P: the current folder may be an optimizer's worktree. Its own session: Ctrl-C is the driver's affair.
             command = [sys.executable, "-P", "-m", "vero.engine.ray.gateway_process"]
             self._process = subprocess.Popen(
-                command, stdin=far, stdout=subprocess.DEVNULL, start_new_session=True
+                command, stdin=far.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
             )
         reader, self._writer = await asyncio.open_connection(sock=near)
         self._waiting[0] = self.ready = asyncio.get_running_loop().create_future()
