@@ -71,7 +71,8 @@ class Project:
 
 def only_task(result):
     """Its folder, and its metadata."""
-    [name] = [it.task for it in result.candidates if it.task] or [result.candidates]
+    assert result.kept == 1, result.candidates
+    [name] = [it.task for it in result.candidates if it.task]
     return result.folder / name, json.loads((result.folder / name / "metadata.json").read_text())
 
 

@@ -36,10 +36,9 @@ class Node:
         files, runner = as_arguments(tests), _runner(tests, tree)
         program = f"../node_modules/.bin/{runner}"
         if runner in ("vitest", "jest"):
-            options = (
-                "run --reporter=default --reporter=json" if runner == "vitest" else "--json --runTestsByPath"
-            )
-            options += " --coverage.enabled=false" if runner == "vitest" else " --coverage=false --ci"
+            options = "run --reporter=default --reporter=json"
+            if runner == "jest":
+                options = "--json --runTestsByPath --coverage=false --ci"
             return TestCommand(
                 f"{program} {options} --outputFile={_JSON_REPORT} {files}", "jest", _JSON_REPORT
             )
