@@ -90,13 +90,13 @@ class PromptCounts:
             del self._counts[next(iter(self._counts))]
 
 
-def _parts(request: Json) -> tuple[list[Json], list[Json]]:
+def _parts(request: Json) -> tuple[list[Json], list[Any]]:
     """The settings with the tools and then any system prompt that is not a turn, and the turns."""
     settings = without(request, *_NOT_IN_PROMPT, *_CONVERSATION)
     if "tools" in settings:
         settings["tools"] = b"".join(digest_of.each(settings["tools"])).hex()
     system: list[Json] = [{name: request[name]} for name in ("system", "instructions") if name in request]
-    turns = request.get("messages") or request.get("input") or []
+    turns: list[Any] = request.get("messages") or request.get("input") or []
     # The input of an embedding is texts or token arrays.
     if type(turns) is not Items:
         turns = [turn if isinstance(turn, dict) else {"text": turn} for turn in turns]
