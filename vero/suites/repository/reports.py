@@ -60,7 +60,7 @@ def _jest(report: str) -> _Cases:
     for file in json.loads(report)["testResults"]:
         for case in file["assertionResults"]:
             path = str(file["name"]).rpartition("/workspace/")[2]
-            yield f"{path}::{case['fullName']}", _WORDS[case["status"]]
+            yield f"{path}::{str(case['fullName']).strip()}", _WORDS[case["status"]]
 
 
 def _tap(report: str) -> _Cases:
