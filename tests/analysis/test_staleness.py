@@ -8,9 +8,10 @@ import vero
 from tests.campaigns import DRIFTING_SETUP, RIGHT, SETUP, start_campaign
 from tests.support import commit_all, git, make_agent, make_suite
 from vero.analysis.calibration import calibrate
+from vero.campaign.applying import apply_campaign
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.finish import finish_campaign
-from vero.campaign.verdict import apply_campaign, verdict_of
+from vero.campaign.verdict import verdict_of
 from vero.cli.rankings import show_calibration
 from vero.cli.views import show_campaigns, show_verdict
 from vero.records.progress import SILENT, Progress

@@ -25,20 +25,14 @@ from vero.api.common import (
 from vero.api.functions import AgentLike
 from vero.api.pilot import run_pilot
 from vero.api.results import summary
+from vero.campaign.applying import apply_campaign, chosen_commit, not_the_winner, winner_patch
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.estimate import Estimate, estimate_campaign, estimate_run
 from vero.campaign.finish import abandon_campaign, finish_campaign
 from vero.campaign.inheritance import earlier_campaign, inherit
 from vero.campaign.reserve import extend_budget
 from vero.campaign.shares import store_of
-from vero.campaign.verdict import (
-    CampaignResult,
-    apply_campaign,
-    chosen_commit,
-    not_the_winner,
-    verdict_of,
-    winner_patch,
-)
+from vero.campaign.verdict import CampaignResult, verdict_of
 from vero.drivers.optimize import check_dry_run, open_campaign, run_campaign
 from vero.drivers.protocol import Optimizer
 from vero.drivers.registry import load_optimizer, shipped_optimizers

@@ -1,5 +1,6 @@
-"""A campaign's result: its commits, its verdict, and any commit as a branch or a patch."""
+"""A campaign's result: its commits and its verdict."""
 
+from importlib import import_module
 from typing import Literal
 
 from pydantic import Field
@@ -7,11 +8,9 @@ from pydantic import Field
 from vero.analysis.caveats import (
     Caveat,
     caveat,
-    caveat_line,
     caveats_of_suite,
     is_serious,
     is_trusted,
-    verdict_label,
 )
 from vero.analysis.comparison import Comparison, compare
 from vero.analysis.edits import Label, Phase, label_edit, phases_of
@@ -34,15 +33,10 @@ from vero.engine.must_pass import MustPass
 from vero.records.call import Spend
 from vero.records.categories import Group
 from vero.records.frozen import Frozen
-from vero.records.goal import MEASURES, GoalName
+from vero.records.goal import GoalName
 from vero.records.stop_reason import StopReason
-from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment
-from vero.system.errors import VeroError
 from vero.system.text import clip, first_few
-from vero.versioning.branch import create_branch
-from vero.versioning.files import changed_paths, read_files
-from vero.versioning.mirror import Mirror
 
 
 class CommitScores(Frozen):
@@ -343,78 +337,7 @@ def _commit_rows(
 Verdict = CampaignResult
 
 
-def apply_campaign(
-    store: Store, campaign: Campaign, branch: str | None = None, commit: str | None = None
-) -> str:
-    """Puts the commit's changes on a new branch of the user's repository, and names the branch."""
-    chosen, verdict = chosen_commit(store, campaign, commit), verdict_of(ResultsView(store), campaign)
-    if chosen == campaign.winner:
-        name, message = f"vero/{campaign.name}", _winner_message(verdict)
-    else:
-        subject = Commits(store, campaign).find(chosen).message
-        name = f"vero/{campaign.name}-{chosen[:8]}"
-        message = f"{subject}\n\nFrom vero campaign {campaign.name} on {campaign.suite}. "
-        message += not_the_winner(verdict, chosen)
-    first, earlier = (
-        (campaign.origin.first_baseline, campaign.baseline) if campaign.origin else (campaign.baseline, None)
-    )
-    return create_branch(Mirror(store.home), first, chosen, branch or name, message, earlier)
-
-
-def winner_patch(store: Store, campaign: Campaign, commit: str | None = None) -> bytes:
-    """After `--from`, it has the earlier winner's changes too, unless the user's folder has them already."""
-    mirror, base = Mirror(store.home), campaign.baseline.commit
-    if campaign.origin:
-        first, then = campaign.origin.first_baseline, mirror.files(base)
-        changed = changed_paths(mirror.files(first.commit), then)
-        now = read_files(first.folder, changed) if first.folder and first.folder.is_dir() else {}
-        base = first.commit if set(changed_paths(now, then)).intersection(changed) else base
-    return mirror.patch(base, chosen_commit(store, campaign, commit))
-
-
-def chosen_commit(store: Store, campaign: Campaign, name: str | None) -> str:
-    if campaign.state != "closed":
-        raise VeroError(
-            f"{campaign.name} has no winner yet. Run `vero campaign finish {campaign.name}` first."
-        )
-    if name:
-        try:
-            return Commits(store, campaign).find(name).commit
-        except VeroError:
-            raise VeroError(
-                f"'{clip(name, 60)}' does not name one commit of {campaign.name}. "
-                f"`vero campaign show {campaign.name}` lists them.",
-                "no_revision",
-            ) from None
-    if not campaign.winner:
-        raise VeroError(f"{campaign.name} was abandoned, so it has no winner to apply.", "nothing_to_apply")
-    return campaign.winner
-
-
-def not_the_winner(verdict: CampaignResult, commit: str) -> str:
-    """What someone who takes another commit must know."""
-    said = ["It is not the winner, so no verdict covers it."]
-    said += [
-        f"It could not win: {row.cannot_win}."
-        for row in verdict.commits
-        if row.commit == commit and row.cannot_win
-    ]
-    said += [
-        f"The audit found {finding.kind} in {clip(finding.file, 80)}."
-        for finding in verdict.findings
-        if finding.commit == commit and finding.kind != "examples"
-    ]
-    return " ".join(dict.fromkeys(said))
-
-
-def _winner_message(verdict: CampaignResult) -> str:
-    assert verdict.winner
-    lift = "no lift" if verdict.lift is None else f"{verdict.lift:+.3f} on {verdict.paired} test tasks"
-    ratios = [f"{name} {ratio:.2f} times" for name in MEASURES if (ratio := verdict.ratio(name)) is not None]
-    lines = [
-        f"{verdict.winner.message}\n\nThe winner of vero campaign {verdict.id} on {verdict.suite}: "
-        f"{lift}, verdict {verdict_label(verdict)}.",
-        *([f"Beside the baseline: {', '.join(ratios)}."] if ratios else []),
-        *map(caveat_line, verdict.caveats),
-    ]
-    return "\n".join(lines)
+def __getattr__(name: str) -> object:
+    if name in ("apply_campaign", "winner_patch", "chosen_commit", "not_the_winner"):
+        return getattr(import_module("vero.campaign.applying"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from vero.campaign.applying import winner_patch
 from vero.campaign.commits import Commits
 from vero.campaign.holdout import HOLDOUT_STEP
-from vero.campaign.verdict import CampaignResult, verdict_of, winner_patch
+from vero.campaign.verdict import CampaignResult, verdict_of
 from vero.checks.background import CheckState, check_state
 from vero.drivers.trajectory import CONTEXT
 from vero.records.frozen import Frozen
