@@ -92,3 +92,13 @@ def test_a_price_is_not_carried_over_to_another_model():
     assert settings_after(Earlier, vero.RunSettings()) == Earlier.settings
     changed = settings_after(Earlier, vero.RunSettings(model="openai/b", entry="a.py:f"))
     assert changed == vero.RunSettings(model="openai/b", entry="a.py:f", max_cost=3)
+
+
+def test_a_dry_run_finds_stored_commits(store, tmp_path):
+    first = start_campaign(store, tmp_path, sizes=(1, 1, 1))
+    winner, suite = first.evaluate(RIGHT)["commit"], tmp_path / "tasks.jsonl"
+    first.finish()
+    before = set(store.home.state.glob("mirror.git/**/*"))
+    assert vero.estimate(f"vero:{winner[:8]}", suite).seconds is not None
+    assert set(store.home.state.glob("mirror.git/**/*")) == before
+    assert vero.estimate(from_="c1", budget=1, model="mock/synthetic", pilot=1).pilot.score == 1

@@ -129,6 +129,7 @@ def estimate(
     with temporary_folder() as folder:
         scratch = Home(Path(folder))
         mirror = Mirror(scratch, publish=False)
+        mirror.read_also(real)
         source, suite, settings = what_to_run(agent, suite, settings, rules, home, mirror, progress)
         plan = plan_in(mirror, real, source, suite_source(suite, scratch), settings, progress)
         team = form_team(chosen, rules, plan.snapshot.commit) if rules else None
@@ -148,6 +149,8 @@ def estimate(
                 return estimate_campaign(store, plan, rules) if rules else estimate_run(store, plan, split)
 
         if (result := from_history()).seconds is None and pilot:
+            if rules and rules.continues:  # So far, the earlier winner's snapshot is only in `scratch`.
+                source, _, _ = what_to_run(agent, suite, settings, rules, home, None, SILENT)
             tried = run_pilot(source, suite, plan, split, pilot, home, progress)
             result = from_history().model_copy(update={"pilot": tried})
     if team:

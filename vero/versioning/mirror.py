@@ -26,6 +26,7 @@ from vero.versioning.objects import SharedCommits, list_tree, read_tree, write_c
 LARGEST_COMPARED = 2_000_000
 """Bytes of a file whose edit is still read."""
 
+_FOLDER = "mirror.git"
 _WORKTREE_SETTINGS = {
     "config": "[core]\n\trepositoryformatversion = 0\n\tbare = false\n",
     "HEAD": "ref: refs/heads/campaign\n",
@@ -52,10 +53,15 @@ class Mirror:
     def __init__(self, home: Home, publish: bool = True) -> None:
         """Where a team shares its artifacts, commits are fetched from there, and published there."""
         self.home = home
-        self.git = Git(make_once(home.folder() / "mirror.git", init_repository))
+        self.git = Git(make_once(home.folder() / _FOLDER, init_repository))
         blobs = shared_blob_store()
         self._shared = SharedCommits(self.git, blobs) if blobs else None
         self._publish = publish
+
+    def read_also(self, home: Home) -> None:
+        """Lets a temporary mirror find the commits of another home, which it never writes to."""
+        if (objects := home.state / _FOLDER / "objects").is_dir():
+            (self.git.folder / "objects" / "info" / "alternates").write_bytes(os.fsencode(objects.absolute()))
 
     def write_tree(self, files: Files) -> str:
         """Stores files. A key from this process's environment that was pasted into one is blanked."""
