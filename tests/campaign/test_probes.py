@@ -6,6 +6,7 @@ import pytest
 
 from tests.campaigns import HALF_RIGHT, RIGHT, start_campaign
 from vero.campaign import evaluation
+from vero.campaign.attempts import attempts_of
 from vero.system.config import read_toml
 from vero.system.errors import Refusal
 from vero.system.home import content_folder
@@ -98,3 +99,10 @@ def test_commit_that_crashes_on_every_task_cannot_win_and_is_not_run_on_test(sto
         submitted[:8],
         crashed["commit"][:8],
     ]
+
+
+def test_a_probed_commit_takes_the_message_of_its_evaluation(store, tmp_path):
+    campaign = start_campaign(store, tmp_path, sizes=(1, 1, 1))
+    probe(campaign, RIGHT)
+    campaign.evaluate(message="Double it")
+    assert attempts_of(store, campaign.row)[-1].message == campaign.finish().winner.message == "Double it"

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from vero.campaign.commits import Commits
+from vero.campaign.commits import Commits, message_of
 from vero.campaign.contributions import Authorship, authorship
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.standings import Standings
@@ -66,7 +66,7 @@ def attempts_of(store: Store, campaign: Campaign) -> list[Attempt]:
                 commit=commit.commit[:10],
                 by=author.optimizer,
                 parents=tuple(each[:10] for each in (commit.parent, author.merged) if each),
-                message=clip(commit.message, 200) if commit.parent else "baseline",
+                message=clip(message_of(commit, own), 200),
                 files=clip(first_few(changed), 200) or None,
                 train=scores.get("train"),
                 validation=scores.get("validation"),

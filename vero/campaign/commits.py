@@ -1,5 +1,7 @@
 """A campaign's commits: made from its worktree, within what the agent declares editable."""
 
+from collections.abc import Iterable
+
 from filelock import BaseFileLock, FileLock
 
 from vero.budget.ledger import Ledger
@@ -8,7 +10,7 @@ from vero.records.agent import AgentConfig, Snapshot
 from vero.records.frozen import Frozen
 from vero.records.progress import Progress
 from vero.store.store import Store
-from vero.store.tables import Campaign, Step
+from vero.store.tables import Campaign, Experiment, Step
 from vero.system.errors import Refusal, VeroError
 from vero.system.text import clip
 from vero.versioning.files import Files, changed_paths, matching, outward_links, replace_file
@@ -16,6 +18,7 @@ from vero.versioning.mirror import Commit, Mirror, Worktree
 
 CONFIG = "agent.toml"
 SHORTEST_PREFIX = 4
+UNDESCRIBED = "Edit the agent"
 LEFT = "left"
 """The kind of step that names the commit at which an optimizer left the worktree."""
 MADE, MERGED = "commit", "merge"
@@ -31,6 +34,14 @@ class Committed(Frozen):
 def ref_group(uid: str) -> str:
     """The prefix of the git refs that keep a campaign's commits."""
     return f"campaigns/{uid}"
+
+
+def message_of(commit: Commit, runs: Iterable[Experiment]) -> str:
+    """One that was made with no message, as by a probe, takes the first that any of its experiments was given."""
+    if not commit.parent:
+        return "baseline"
+    said = (commit.message, *(run.message for run in runs))
+    return next((text.splitlines()[0] for text in said if text and text != UNDESCRIBED), UNDESCRIBED)
 
 
 class Commits:
@@ -110,7 +121,7 @@ class Commits:
                 kept | {path: baseline[path] for path in left_out if path in baseline}
             )
             commit = next((known for known in self.all() if known.tree == tree), None)
-            commit = commit or self._add(tree, head, message or "Edit the agent")
+            commit = commit or self._add(tree, head, message or UNDESCRIBED)
             self._move_head(commit.commit)
         return Committed(commit=commit, left_out=left_out)
 

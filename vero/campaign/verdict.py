@@ -22,7 +22,7 @@ from vero.analysis.summary import Summary, is_synthetic
 from vero.budget.ledger import Balance
 from vero.campaign.audit import Finding, findings
 from vero.campaign.breakdowns import HELD_OUT, lift_by
-from vero.campaign.commits import Commits
+from vero.campaign.commits import Commits, message_of
 from vero.campaign.contributions import Authorship, OptimizerResult, authorship, optimizer_results
 from vero.campaign.disclosure import COMMIT_FIELDS, OPEN_CAMPAIGN_FIELDS, ResultsView, only, rounded
 from vero.campaign.finish import evaluated_commits
@@ -313,7 +313,7 @@ def _commit_rows(
             parents=[*filter(None, (known[commit].parent, author.merged))],
             optimizer=author.optimizer,
             round=author.round,
-            message="baseline" if is_baseline else known[commit].message,
+            message=message_of(known[commit], own),
             edits=labels(commit) if edits else None,
             train=scores.get("train"),
             validation=scores.get("validation"),
