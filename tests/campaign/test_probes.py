@@ -4,9 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.campaigns import HALF_RIGHT, RIGHT, start_campaign
+from tests.campaigns import HALF_RIGHT, RIGHT, OpenCampaign, start_campaign
 from vero.campaign import evaluation
 from vero.campaign.attempts import attempts_of
+from vero.campaign.commits import Commits
+from vero.campaign.finish import evaluated_commits
+from vero.records.progress import SILENT
 from vero.system.config import read_toml
 from vero.system.errors import Refusal
 from vero.system.home import content_folder
@@ -106,3 +109,21 @@ def test_a_probed_commit_takes_the_message_of_its_evaluation(store, tmp_path):
     probe(campaign, RIGHT)
     campaign.evaluate(message="Double it")
     assert attempts_of(store, campaign.row)[-1].message == campaign.finish().winner.message == "Double it"
+
+
+def test_several_optimizers_get_no_more_candidates_than_evaluations(store, tmp_path):
+    campaign = start_campaign(store, tmp_path, sizes=(1, 1, 1), rules={"budget": 2, "parallel": 2})
+    one, two = (
+        OpenCampaign(store.as_member(name), "c1", campaign.worktree / name, campaign.baseline)
+        for name in ("optimizer-1", "optimizer-2")
+    )
+    with pytest.raises(Refusal, match="has had no evaluation"):
+        one.call("ExperimentRunner_submit", commit=probe(one, RIGHT)["commit"])
+    left = []
+    for each, code in ((one, RIGHT), (two, HALF_RIGHT)):
+        (each.worktree / "agent.py").write_text(code)
+        (commits := Commits(each.store, campaign.row)).nominate_leftovers(SILENT)
+        left.append(commits.head())
+    assert evaluated_commits(store, campaign.row) == [campaign.baseline, *left]
+    spent = one.evaluate(CRASH)["commit"]
+    assert [row.commit for row in campaign.finish().commits] == [campaign.baseline, spent, left[1]]

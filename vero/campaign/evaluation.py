@@ -69,9 +69,10 @@ def evaluate(store: Store, campaign: Campaign, request: Request) -> Admitted:
     try:
         experiment, charged, start = admit(store, wanted, request.fresh)
     except OverBudget as refusal:
+        which = "evaluated commit" if store.member else f"commit; this one is {committed.commit.commit}"
         raise Refusal(
             f"The budget of {refusal.balance.name.replace('_', ' ')} cannot cover this {purpose}. You can still "
-            f"view results, and submit any commit; this one is {committed.commit.commit}.",
+            f"view results, and submit any {which}.",
             refusal.code,
         ) from None
     if start:
@@ -109,11 +110,22 @@ def submit(store: Store, campaign: Campaign, name: str) -> str:
                 f"{commit[:10]} was stopped early in an evaluation and cannot win. Submit another commit."
             )
         if store.member:  # Of several optimizers, none may overrule the others.
+            _require_evaluated(store, campaign, commit)
             with changing_team(store, campaign.id) as held:
                 held.change(store.member, submitted=commit)
         else:
             store.campaigns.update(campaign.id, submitted=commit)
     return commit
+
+
+def _require_evaluated(store: Store, campaign: Campaign, commit: str) -> None:
+    """Every nomination is scored on validation, so each optimizer would get an evaluation beyond the budget."""
+    runs = store.experiments.columns("purpose", campaign_id=campaign.id, commit=commit)
+    if all(run.purpose == "probe" for run in runs):
+        raise Refusal(
+            f"{commit[:10]} has had no evaluation. With several optimizers only an evaluated commit can be "
+            "submitted: run it with ExperimentRunner_run, or submit another."
+        )
 
 
 def _split(request: Request) -> Split:

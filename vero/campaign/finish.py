@@ -16,7 +16,7 @@ from vero.campaign.first_baseline import first_snapshot
 from vero.campaign.must_pass import check_commit
 from vero.campaign.reserve import FinalScoringReserve
 from vero.campaign.resumption import lease_campaign, resume_evaluations
-from vero.campaign.shares import store_of
+from vero.campaign.shares import EVALUATIONS, left_to_share, store_of
 from vero.campaign.standings import Standings
 from vero.campaign.wear import earlier_uses
 from vero.engine.inputs import tasks_of
@@ -87,16 +87,25 @@ def abandon_campaign(store: Store, campaign: Campaign) -> Campaign:
 
 def evaluated_commits(store: Store, campaign: Campaign) -> list[str]:
     """The baseline, then the commits that have an experiment, in the order of their first, then any left over."""
+    return _candidates(store, campaign)[0]
+
+
+def _candidates(store: Store, campaign: Campaign) -> tuple[list[str], list[str]]:
+    """Those, and the last edits that the budget has no evaluation for, since a later round spent it."""
     rows = sorted(store.experiments.columns("id", "commit", "reason", "purpose", campaign_id=campaign.id))
     # A probe does not count, or it would buy its commit a score on validation.
     rows = [row for row in rows if row.purpose not in ("first_baseline", "probe")]
     ran = [row.commit for row in rows if row.reason not in StopReason.REFUNDED]
-    tried = {row.commit for row in rows}
+    # What final scoring runs must not change which commits it takes.
+    tried = {
+        row.commit
+        for row in rows
+        if row.purpose in ("baseline", "evaluation") or row.reason in StopReason.REFUNDED
+    }
     steps = store.steps.find(campaign_id=campaign.id, kind=LEFT)
-    team = store.campaigns.get(campaign.id).team
-    named = [*(step.commit for step in steps), *(each.submitted for each in (team.members if team else ()))]
-    left = [commit for commit in named if commit and commit not in tried]
-    return list(dict.fromkeys([campaign.baseline.commit, *ran, *left]))
+    left = list(dict.fromkeys(step.commit for step in steps if step.commit and step.commit not in tried))
+    over = max(0, len(left) - int(left_to_share(store, campaign)[EVALUATIONS])) if campaign.team else 0
+    return list(dict.fromkeys([campaign.baseline.commit, *ran, *left[over:]])), left[:over]
 
 
 @contextmanager
@@ -142,6 +151,10 @@ class _FinalScoring:
                 await wait(store, experiment.id, float("inf"), self.progress)
         if not campaign.winner:
             await resume_evaluations(store, campaign, self.progress)
+            for commit in _candidates(store, campaign)[1]:
+                self.progress.say(
+                    f"{commit[:8]} cannot win: it was never evaluated, and the budget is spent."
+                )
         for commit in evaluated_commits(store, campaign):
             audit_commit(store, campaign, self.plan.suite, commit)
         winner = campaign.baseline.commit  # It stays if it can have no validation score.

@@ -103,7 +103,7 @@ def charge_share(store: Store, campaign: Campaign, split: str, price: Amounts) -
         if left <= 0 and on_split in ("", split) and resource in price:
             raise Refusal(
                 f"Your share of the {name.replace('_', ' ')} is used. You can still view results, and submit any "
-                "commit. Keep what you learned in a note, and stop.",
+                "evaluated commit. Keep what you learned in a note, and stop.",
                 StopReason.BUDGET_EXHAUSTED,
             )
     _count(store, campaign.id, store.member, split, price, 1)
