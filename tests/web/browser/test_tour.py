@@ -17,7 +17,7 @@ def test_a_reader_can_click_from_a_campaign_to_both_traces_of_a_fixed_task(page,
         page.goto(f"{url}/?token=secret")
         assert page.url == f"{url}/"
         page.get_by_role("link", name="Campaigns").click()
-        page.get_by_role("link", name="c1").click()
+        page.get_by_role("link", name="c1", exact=True).click()
         expect(page.locator(".figures")).to_contain_text("+50.0")
         expect(page.locator("svg.chart circle")).to_have_count(6)
         expect(page.locator("#step details").first).to_contain_text("<img src=x")
@@ -59,7 +59,7 @@ def test_an_empty_dashboard_says_what_to_do_then_follows_and_stops_live_work(pag
         agent = make_agent(tmp_path / "agent", "import time\ntime.sleep(280)\n")
         vero.run(agent, make_suite(tmp_path / "tasks.jsonl", 1, 0, 0), detach=True)
         try:
-            page.get_by_role("link", name="e1").click()
+            page.get_by_role("link", name="e1", exact=True).click()
             page.get_by_role("button", name="Stop").click()
             expect(page.get_by_role("button", name="Resume")).to_be_visible()
             assert store.experiments.get("e1").reason == "stopped"
