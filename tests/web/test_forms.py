@@ -73,6 +73,15 @@ def test_each_error_is_tied_to_its_field_and_nothing_starts(read, project, store
     assert store.experiments.count() == 0
 
 
+def test_an_estimate_says_what_its_pilot_cost_and_the_same_form_then_starts(read, project, store):
+    form = FILES | {"pilot": "1", "limit": "1"}
+    html = post(read, "/start/experiment/estimate", **form).json()["html"]
+    assert re.search(r"Its pilot, e1 ?, cost \$0\.00", plain(html)), html
+    reply = post(read, "/start/experiment", **form)
+    assert reply.json().get("id") == "e2", reply.text
+    until(lambda: store.experiments.get("e2").complete)
+
+
 def test_a_check_runs_detached_and_its_page_obeys_a_later_campaign(read, project, store):
     (project / "agent" / "agent.py").write_text(WRONG)
     started = post(read, "/start/check", **FILES, base="main").json()

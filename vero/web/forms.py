@@ -117,6 +117,7 @@ class Forms:
 
     def start(self, _: LiveResults, body: object, kind: str) -> dict[str, Any]:
         with self._reading(kind, body) as (given, notices):
+            given.pop("pilot", None)  # It is part of the estimate.
             name = _kind(kind).start(**given).id
         return {"id": name, "location": f"/{_kind(kind).folder}/{name}", "notices": notices}
 
