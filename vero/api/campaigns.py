@@ -33,7 +33,7 @@ from vero.campaign.inheritance import earlier_campaign, inherit
 from vero.campaign.reserve import extend_budget
 from vero.campaign.shares import store_of
 from vero.campaign.verdict import CampaignResult, verdict_of
-from vero.drivers.optimize import check_dry_run, open_campaign, run_campaign
+from vero.drivers.optimize import check_dry_run, open_campaign, require_optimizer, run_campaign
 from vero.drivers.protocol import Optimizer
 from vero.drivers.registry import load_optimizer, shipped_optimizers
 from vero.drivers.team import form_team
@@ -216,6 +216,7 @@ def finish(campaign: Ref, *, home: StrPath | None = None, progress: Progress = S
 def resume_campaign(campaign: Ref, *, home: StrPath | None = None, progress: Progress = SILENT) -> Verdict:
     """Continues after a crash, an outage or a stop. Nothing is charged twice."""
     with _open(campaign, home) as (store, found):
+        complete(require_optimizer(store, found))
         return verdict_of(ResultsView(store), complete(run_campaign(store, found, progress)))
 
 

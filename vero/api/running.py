@@ -200,6 +200,10 @@ def resume_in_background(name: Ref, *, home: StrPath | None = None) -> bool:
             return False
         if isinstance(job, Experiment | Campaign):
             complete(resumption.require_models(store, job))
+        if isinstance(job, Campaign):
+            from vero.drivers.optimize import require_optimizer
+
+            complete(require_optimizer(store, job))
         if isinstance(job, Experiment):
             resumption.resume_elsewhere(store, job)
         else:

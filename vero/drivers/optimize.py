@@ -6,7 +6,7 @@ from typing import Unpack
 from vero.budget.ledger import OverBudget
 from vero.budget.timer import timed
 from vero.campaign.commits import Commits
-from vero.campaign.evaluation import payer_of
+from vero.campaign.evaluation import payer_of, plan_of
 from vero.campaign.finish import finish_campaign
 from vero.campaign.resumption import lease_campaign, resume_evaluations
 from vero.campaign.shares import begin_round
@@ -58,6 +58,12 @@ async def check_optimizer(store: Store, plan: Plan, optimizer: Optimizer) -> Pla
         limited = _resources_only(plan, each) if each.resources_only else plan
         await driver.check(store, limited)
     return limited if all(each.resources_only for each in members) else plan
+
+
+async def require_optimizer(store: Store, campaign: Campaign) -> None:
+    """Before a resume: an optimizer that lacks its key or its program would fail, and a team go on without it."""
+    if campaign.state == "open" and campaign.optimizer:
+        await check_optimizer(store, plan_of(campaign), Optimizer.model_validate(campaign.optimizer))
 
 
 async def check_dry_run(
