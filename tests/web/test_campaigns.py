@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -96,6 +97,49 @@ def test_the_winner_goes_on_a_branch_and_is_hidden_while_another_campaign_holds_
     ):
         assert "train-100" not in read.page(path)
     assert read.http.get("/campaigns/c1/winner.patch").status_code == 403
+
+
+def test_nothing_that_an_optimizer_wrote_is_shown_once_its_train_tasks_are_held_out(read, store, tmp_path):
+    commit_all(make_agent(tmp_path / "agent", WRONG))
+    campaign = start_campaign(store, tmp_path, sizes=(1, 1, 1))
+    worktree = Path(read.data("/campaigns/c1")["campaign"]["worktree"])
+    (worktree / "agent.py").write_text(RIGHT)
+    (worktree / "quoted.py").write_text("# experiments.db\n")
+    run = vero.evaluate("c1", message="Answer the quoted task").id
+    campaign.finish()
+    paths = ["/experiments", f"/experiments/{run}", "/campaigns", "/campaigns/c1", f"/compare?a=e2&b={run}"]
+    paths = [
+        *paths,
+        *(f"/api{path}" for path in paths),
+        "/campaigns/c1/report.md",
+        "/campaigns/c1/report.csv",
+    ]
+    shown = [path for path in paths if "quoted" in read.page(path)]
+    assert len(shown) >= len(paths) - 1
+
+    (other := tmp_path / "other").mkdir()
+    rows = zip(("train", "validation", "test"), (1, 2, 100), strict=True)
+    write_suite(other / "tasks.jsonl", [{"split": s, "input": str(n), "target": str(2 * n)} for s, n in rows])
+    start_campaign(store, other)
+    assert [path for path in paths if "quoted" in read.page(path)] == []
+    result = read.data("/campaigns/c1")["campaign"]
+    assert "probing" in [each["code"] for each in result["caveats"]]
+    assert [each["kind"] for each in result["findings"]] == ["probing"]
+    assert "The diff is hidden" in read.text(f"/compare?a=e2&b={run}")
+
+    branch = post(read, "/campaigns/c1/apply").json()["branch"]
+    assert git(tmp_path / "agent", "log", "-1", "--format=%s", branch) == "Answer the quoted task"
+    vero.abandon("c2")
+    assert [path for path in paths if "quoted" in read.page(path)] == shown
+
+
+def test_a_resume_is_refused_when_only_the_optimizer_has_no_key(read, provider, tmp_path, monkeypatch):
+    begin(read, tmp_path, "exit 3", optimizer_model="openai/m")
+    until(lambda: status(read) == "failed")
+    for name in provider.environment:
+        monkeypatch.delenv(name)
+    assert "OPENAI_API_KEY" in post(read, "/jobs/c1/resume").json()["error"]["message"]
+    assert status(read) == "failed"
 
 
 def test_new_steps_past_100_are_on_the_first_page_and_a_baseline_that_stays_is_said_to(read, store, tmp_path):

@@ -1,7 +1,7 @@
 """Gives the user any commit of a closed campaign, as a branch or a patch."""
 
 from vero.analysis.caveats import caveat_line, verdict_label
-from vero.campaign.commits import Commits
+from vero.campaign.commits import Commits, message_of
 from vero.campaign.disclosure import ResultsView
 from vero.campaign.verdict import CampaignResult, verdict_of
 from vero.records.goal import MEASURES
@@ -19,10 +19,11 @@ def apply_campaign(
 ) -> str:
     """Puts the commit's changes on a new branch of the user's repository, and names the branch."""
     chosen, verdict = chosen_commit(store, campaign, commit), verdict_of(ResultsView(store), campaign)
+    runs = store.experiments.find(campaign_id=campaign.id, commit=chosen)
+    subject = message_of(Commits(store, campaign).find(chosen), runs)
     if chosen == campaign.winner:
-        name, message = f"vero/{campaign.name}", _winner_message(verdict)
+        name, message = f"vero/{campaign.name}", _winner_message(subject, verdict)
     else:
-        subject = Commits(store, campaign).find(chosen).message
         name = f"vero/{campaign.name}-{chosen[:8]}"
         message = f"{subject}\n\nFrom vero campaign {campaign.name} on {campaign.suite}. "
         message += not_the_winner(verdict, chosen)
@@ -78,12 +79,11 @@ def not_the_winner(verdict: CampaignResult, commit: str) -> str:
     return " ".join(dict.fromkeys(said))
 
 
-def _winner_message(verdict: CampaignResult) -> str:
-    assert verdict.winner
+def _winner_message(subject: str, verdict: CampaignResult) -> str:
     lift = "no lift" if verdict.lift is None else f"{verdict.lift:+.3f} on {verdict.paired} test tasks"
     ratios = [f"{name} {ratio:.2f} times" for name in MEASURES if (ratio := verdict.ratio(name)) is not None]
     lines = [
-        f"{verdict.winner.message}\n\nThe winner of vero campaign {verdict.id} on {verdict.suite}: "
+        f"{subject}\n\nThe winner of vero campaign {verdict.id} on {verdict.suite}: "
         f"{lift}, verdict {verdict_label(verdict)}.",
         *([f"Beside the baseline: {', '.join(ratios)}."] if ratios else []),
         *map(caveat_line, verdict.caveats),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from vero.campaign.commits import MADE, MERGED, Commits
-from vero.campaign.disclosure import rounded
+from vero.campaign.disclosure import ResultsView, rounded
 from vero.campaign.shares import member_spend
 from vero.records.frozen import Frozen
 from vero.records.team import Member, MemberState
@@ -49,9 +49,10 @@ def authorship(store: Store, campaign: Campaign) -> dict[str, Authorship]:
     }
 
 
-def optimizer_results(store: Store, campaign: Campaign) -> list[OptimizerResult]:
+def optimizer_results(view: ResultsView, campaign: Campaign) -> list[OptimizerResult]:
     if not campaign.team:
         return []
+    store, hidden = view.store, view.policy.may_quote_held_out(campaign.id)
     authors = [each.optimizer for each in authorship(store, campaign).values()]
 
     def result(member: Member) -> OptimizerResult:
@@ -62,7 +63,7 @@ def optimizer_results(store: Store, campaign: Campaign) -> list[OptimizerResult]
             kind=config.get("name"),
             model=config.get("model"),
             state="done" if over else member.state,
-            reason=member.reason,
+            reason=None if hidden else member.reason,
             worktree=str(Commits(store.as_member(member.name), campaign).worktree.folder),
             commits=authors.count(member.name),
             submitted=member.submitted,

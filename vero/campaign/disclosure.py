@@ -70,6 +70,8 @@ COMMIT_FIELDS = (
     *("commit", "source_commit", "parent", "message", "edits", "train", "validation", "test", "stale"),
     *("optimizer", "round", "parents", "experiments", "point", "must_pass", "cannot_win"),
 )
+HIDDEN = "(hidden)"
+"""Stands for an optimizer's words, where they may quote a held-out task."""
 
 
 def only(result: Result, shown: Collection[str], **replaced: object) -> Result:
@@ -122,6 +124,8 @@ class DisclosurePolicy:
         return "score" if whole and experiment.split == "validation" else "nothing"
 
     def limit_summary(self, experiment: Experiment, summary: Summary) -> Summary:
+        if summary.message and self.may_quote_held_out(experiment.campaign_id):
+            summary = summary.model_copy(update={"message": None})
         if (level := self.level(experiment)) == "everything":
             return summary
         if level == "nothing":
@@ -185,6 +189,22 @@ class DisclosurePolicy:
     def require_everything(self, experiment: Experiment) -> None:
         if not self.shows_all(experiment):
             raise self._refusal(experiment)
+
+    def may_quote_held_out(self, campaign_id: int | None) -> bool:
+        """Whether an open campaign holds out train tasks of this closed one, whose optimizer has read them."""
+        return self._held_out_train(campaign_id) is not None
+
+    def require_train_shown(self, campaign_id: int | None) -> None:
+        if experiment := self._held_out_train(campaign_id):
+            raise self._refusal(experiment)
+
+    def _held_out_train(self, campaign_id: int | None) -> Experiment | None:
+        if self._campaign or not campaign_id or not self._holdouts:
+            return None
+        if any(holdout.campaign.id == campaign_id for holdout in self._holdouts):
+            return None  # While it is open, no other campaign may hold out its train tasks.
+        runs = self._store.experiments.find(campaign_id=campaign_id, split="train")
+        return next((each for each in runs if not self.shows_all(each)), None)
 
     def allow_run(self, suite: Suite, split: SplitChoice, limit: int | None = None) -> None:
         """Refuses a run on tasks that an open campaign holds out: it would bypass the budget and this policy."""

@@ -24,7 +24,7 @@ from vero.campaign.audit import Finding, findings
 from vero.campaign.breakdowns import HELD_OUT, lift_by
 from vero.campaign.commits import Commits, message_of
 from vero.campaign.contributions import Authorship, OptimizerResult, authorship, optimizer_results
-from vero.campaign.disclosure import COMMIT_FIELDS, OPEN_CAMPAIGN_FIELDS, ResultsView, only, rounded
+from vero.campaign.disclosure import COMMIT_FIELDS, HIDDEN, OPEN_CAMPAIGN_FIELDS, ResultsView, only, rounded
 from vero.campaign.finish import evaluated_commits
 from vero.campaign.first_baseline import GainSinceFirst, gain_since_first
 from vero.campaign.frontier import Point, frontier_measure, frontier_of, point_of
@@ -192,7 +192,7 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
         model=campaign.settings.model,
         synthetic=is_synthetic(campaign.settings),
         optimizer=str(campaign.optimizer["name"]) if campaign.optimizer else None,
-        optimizers=optimizer_results(store, campaign),
+        optimizers=optimizer_results(view, campaign),
         continues=earlier.name if earlier else None,
         rounds=campaign.team.round if campaign.team else None,
         worktree=str(Commits(store, campaign).worktree.folder),
@@ -208,7 +208,7 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
         cost_without_reuse_usd=spend.cost_without_reuse_usd,
         optimizer_cost_usd=store.calls.spend(campaign_id=campaign.id, role="optimizer").cost_usd,
         spend_by_model=store.calls.spend_by_model(campaign_id=campaign.id) if edits else None,
-        findings=findings(store, campaign),
+        findings=shown_findings(view, campaign),
         notices=tuple(dict.fromkeys([*(campaign.notices or ()), *shown_notices])),
     )
     if not closed:
@@ -246,6 +246,14 @@ def _overall_verdict(view: ResultsView, campaign: Campaign, edits: bool) -> Camp
     }
     trust = {"trusted": is_trusted(caveats), "caveats": caveats, "test_exposures": campaign.test_exposures}
     return verdict.model_copy(update=figures | trust)
+
+
+def shown_findings(view: ResultsView, campaign: Campaign) -> list[Finding]:
+    """Only a finding's file name is of the optimizer's choosing, and so may quote a task."""
+    found = findings(view.store, campaign)
+    if view.policy.may_quote_held_out(campaign.id):
+        return [each.model_copy(update={"file": HIDDEN, "line": None}) for each in found]
+    return found
 
 
 def caveats_of(campaign: Campaign, on_test: Comparison, findings: list[Finding]) -> list[Caveat]:
@@ -296,7 +304,7 @@ def _commit_rows(
 
     baselines = {e.split: e for e in experiments if e.commit == campaign.baseline.commit}
     rows, standings = {}, Standings(view.store, campaign)
-    authors = authorship(view.store, campaign)
+    authors, hidden = authorship(view.store, campaign), view.policy.may_quote_held_out(campaign.id)
     names_tasks = all(view.shows_all(runs[0]) for runs in standings.must_pass_runs.values())
     for commit in evaluated_commits(view.store, campaign):
         own = [e for e in experiments if e.commit == commit]
@@ -313,7 +321,7 @@ def _commit_rows(
             parents=[*filter(None, (known[commit].parent, author.merged))],
             optimizer=author.optimizer,
             round=author.round,
-            message=message_of(known[commit], own),
+            message=HIDDEN if hidden and not is_baseline else message_of(known[commit], own),
             edits=labels(commit) if edits else None,
             train=scores.get("train"),
             validation=scores.get("validation"),

@@ -102,7 +102,7 @@ class CampaignPages(Paged):
             notes=notes_on(view, view.experiments(campaign_id=campaign.id)),
         )
         try:
-            self._require_train(campaign)
+            view.policy.require_train_shown(campaign.id)
         except Refusal as refusal:
             return page.model_copy(update={"sealed": refusal.message})
         return page.model_copy(
@@ -111,7 +111,7 @@ class CampaignPages(Paged):
 
     def patch(self, name: str) -> bytes:
         campaign = self.view.store.campaigns.get(name)
-        self._require_train(campaign)
+        self.view.policy.require_train_shown(campaign.id)
         if not (patch := winner_patch(self.view.store, campaign)):
             raise VeroError(
                 f"No commit of {campaign.name} beat the baseline, so there is no patch.", "not_found"
@@ -135,12 +135,6 @@ class CampaignPages(Paged):
 
     def check(self, name: str) -> CheckPage:
         return CheckPage(check=check_state(self.view, self.view.store.checks.get(name)))
-
-    def _require_train(self, campaign: Campaign) -> None:
-        """While it is open, no other campaign may hold out its train tasks."""
-        if campaign.state == "closed":
-            for experiment in self.view.experiments(campaign_id=campaign.id, split="train"):
-                self.view.require_everything(experiment)
 
     def _steps(self, campaign: Campaign) -> dict[str, object]:
         store = self.view.store

@@ -56,7 +56,9 @@ class ComparePage(Frozen):
     seconds: tuple[float | None, float | None]
     """For one trial of each."""
     diff: str | None
-    """None if either commit is not in this machine's mirror."""
+    """None if either commit is not in this machine's mirror, or if `diff_sealed`."""
+    diff_sealed: bool = False
+    """A side is of a campaign whose train tasks another now holds out, so its files may quote them."""
     traces: tuple[Trace, Trace] | None
     attempts: tuple[list[Attempt], list[Attempt]] | None
     """All of each side's at the task of `traces`."""
@@ -108,10 +110,7 @@ class ComparePages(Paged):
     ) -> ComparePage:
         view = self.view
         first, second = self._pair(a, b)
-        try:
-            diff = clip(Mirror(view.store.home).diff(first.commit, second.commit), DIFF_CHARACTERS)
-        except GitFailed:
-            diff = None
+        sealed = any(view.policy.may_quote_held_out(side.campaign_id) for side in (first, second))
         of_one_campaign = first.campaign_id if first.campaign_id == second.campaign_id else None
         goal = view.store.campaigns.get(of_one_campaign).rules if of_one_campaign else SCORE
         comparison = comparison_by(view, first, second, by, goal)
@@ -125,12 +124,19 @@ class ComparePages(Paged):
             b=view.summary(second),
             comparison=comparison,
             seconds=(self._seconds(first), self._seconds(second)),
-            diff=diff,
+            diff=None if sealed else self._diff(first, second),
+            diff_sealed=sealed,
             traces=traces,
             attempts=attempts,
             changes=None if comparison.fixed is None else self._changes(first, second, listed),
             paging=paging,
         )
+
+    def _diff(self, a: Experiment, b: Experiment) -> str | None:
+        try:
+            return clip(Mirror(self.view.store.home).diff(a.commit, b.commit), DIFF_CHARACTERS)
+        except GitFailed:
+            return None
 
     def _named(self, name: str) -> list[Experiment]:
         """An experiment by its id, or all those of a commit. Uncommitted edits make another commit."""

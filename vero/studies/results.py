@@ -27,7 +27,7 @@ from vero.analysis.summary import is_synthetic, task_means
 from vero.campaign.audit import findings
 from vero.campaign.contributions import authorship, optimizer_results
 from vero.campaign.disclosure import ResultsView, rounded
-from vero.campaign.verdict import caveats_of
+from vero.campaign.verdict import caveats_of, shown_findings
 from vero.records.goal import SCORE, Goal
 from vero.records.units import join, means_and_sizes, units_of
 from vero.store.tables import Campaign, Experiment, Study
@@ -177,7 +177,7 @@ class _Reader:
             more |= {"goal": lift.goal, "verdict": lift.verdict, "ratios": Ratios(**lift.ratio_fields())}
             if author := authorship(store, job).get(job.winner or ""):
                 more["winner_by"] = author.optimizer or "vero"
-            more["optimizers"] = tuple(optimizer_results(store, job))
+            more["optimizers"] = tuple(optimizer_results(self.view, job))
             result = result.model_copy(update=more | _trust(caveats_of(job, lift, audit)))
         else:
             scores, spend = self._scores(job), store.calls.spend(experiment_id=job.id)
@@ -202,7 +202,11 @@ class _Reader:
         lift, scores = self._compare(before, after)
         figures = _figures(scores)
         # Whatever the agent holds of its own campaign's tasks goes with it to a run on the same suite.
-        own = caveats_of(campaign, lift, findings(store, campaign)) if after.suite == campaign.suite else None
+        own = (
+            caveats_of(campaign, lift, shown_findings(self.view, campaign))
+            if after.suite == campaign.suite
+            else None
+        )
         verdict = verdict_for(figures["interval"])
         more = {
             "verdict": verdict,
