@@ -133,7 +133,9 @@ def test_two_of_the_users_own_share_the_budget_and_each_others_work(tmp_path, ho
         call(two, "FileEditor_write", path=f"{one.worktree}/factor0", text="9")
     Path(two.worktree, "factor1").write_text("2")
     second = vero.evaluate(opened, "train", as_=two.name)
+    call(one, "Team_status", idea="Fix the odd numbers")
     status = call(two, "Team_status")
+    assert status["trying"] == {"optimizer-1": "Fix the odd numbers"}
     assert [row["by"] for row in status["commits"][:2]] == [two.name, one.name]
     assert {status["best"], *status["worth_combining"]} == {first.commit[:10], second.commit[:10]}
     assert call(two, "ExperimentViewer_trials", experiment=first.id)["total"] == 3

@@ -72,7 +72,7 @@ class DatasetViewer(Toolset):
         if save_to:
             lines = "".join(f"{json.dumps(sample(task))}\n" for task in tasks)
             replace_file(self.commits.worktree.folder, save_to, File(lines.encode()))
-            note = "Delete the file before you evaluate unless the agent needs it: the audit reports train tasks."
+            note = "The agent may keep and use this file. Its train score then means little, so judge it on validation."
             return {"saved": len(tasks), "file": save_to, "note": note}
         return page({"split": split}, "samples", tasks, offset, limit, sample)
 

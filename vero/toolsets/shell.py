@@ -105,7 +105,7 @@ class Shell(Toolset):
         command: Annotated[str, Field(min_length=1, max_length=100_000)],
         timeout_seconds: Annotated[float, Field(gt=0, le=900)] = 60,
     ) -> Reply:
-        """Run a command by `sh` in the worktree, with the baseline's Python, and no network or model.
+        """Run a command by `sh` in the worktree, with no network or model. Python has only the baseline's packages.
 
         Only changes to the worktree outlast the command. git can read the history there, but not write it.
         """
@@ -113,7 +113,8 @@ class Shell(Toolset):
         mounts = observation_mounts(self.store, campaign)
         async with self._lock, open_optimizer_sandbox(self.store, campaign, mounts) as sandbox:
             env = {"VERO_OBSERVATIONS": sandbox.box.path(OBSERVATIONS)} if mounts else {}
-            outcome = await sandbox.run(command, timeout_seconds, env)
+            # So that a script which times out still shows how far it got.
+            outcome = await sandbox.run(command, timeout_seconds, {"PYTHONUNBUFFERED": "1", **env})
         return {
             "exit_code": outcome.exit_code,
             **({"stopped": outcome.stopped} if outcome.stopped else {}),

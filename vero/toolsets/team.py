@@ -10,19 +10,33 @@ from vero.campaign.candidates import Candidates
 from vero.campaign.evaluation import require_open
 from vero.campaign.lineage import Lineage
 from vero.campaign.shares import give_up_share, team_of
+from vero.store.tables import Step
 from vero.system.errors import Refusal
 from vero.toolsets.toolbox import Limit, Offset, Reply, page, tool
 from vero.toolsets.toolset import Toolset
 
+IDEA = "idea"
+
 
 class Team(Toolset):
     @tool
-    async def status(self, offset: Offset = 0, limit: Limit = 20) -> Reply:
+    async def status(
+        self,
+        offset: Offset = 0,
+        limit: Limit = 20,
+        idea: Annotated[
+            str | None, Field(max_length=200, description="What you will try next, for the others.")
+        ] = None,
+    ) -> Reply:
         """Every optimizer's evaluated commits with their scores, newest first, and the best so far. Free.
 
         The experiments in `on_train` can be viewed in full, whoever ran them. `worth_combining` has commits that
-        improve on the baseline in another way than the best does.
+        improved apart from the best, perhaps by the same idea: read the diff first.
         """
+        if idea:
+            require_open(self.campaign)
+            title = self.store.artifacts.clean(idea)
+            self.store.steps.add(Step(campaign_id=self.campaign_id, kind=IDEA, title=title))
         return await asyncio.to_thread(self._status, offset, limit)
 
     @tool
@@ -44,6 +58,9 @@ class Team(Toolset):
         head = {
             "you": store.member,
             "optimizers": {member.name: member.state for member in team_of(store, campaign).members},
+            "trying": {
+                step.member: step.title for step in store.whole.steps.find(campaign_id=campaign.id, kind=IDEA)
+            },
             "best": candidates.ranked[0][:10],
             "worth_combining": [commit[:10] for commit in candidates.rivals()[:3]],
         }
