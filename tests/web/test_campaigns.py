@@ -17,6 +17,7 @@ from tests.campaigns import HALF_RIGHT, RIGHT, WRONG, start_campaign
 from tests.support import commit_all, git, make_agent, make_suite
 from tests.web.reading import plain, reading, write_suite
 from tests.web.writing import post, until
+from vero.records.halt import Halt
 from vero.reports.commit_tree import commit_tree
 from vero.system.errors import VeroError
 from vero.toolsets.catalog import outside_toolbox
@@ -140,6 +141,14 @@ def test_a_resume_is_refused_when_only_the_optimizer_has_no_key(read, provider, 
         monkeypatch.delenv(name)
     assert "OPENAI_API_KEY" in post(read, "/jobs/c1/resume").json()["error"]["message"]
     assert status(read) == "failed"
+
+
+def test_no_optimizer_of_a_stopped_campaign_is_said_to_be_working(read, store, tmp_path):
+    suite = make_suite(tmp_path / "tasks.jsonl", 1, 1, 1)
+    vero.start(make_agent(tmp_path / "agent", WRONG), suite, budget=2, parallel=2)
+    assert "optimizer-2 working" in read.text("/campaigns/c1")
+    store.campaigns.update(1, halt=Halt.of(KeyboardInterrupt()))
+    assert "optimizer-2 stopped" in read.text("/campaigns/c1")
 
 
 def test_new_steps_past_100_are_on_the_first_page_and_a_baseline_that_stays_is_said_to(read, store, tmp_path):
