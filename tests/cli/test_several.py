@@ -36,6 +36,7 @@ def test_each_effort_is_an_experiment_compared_with_the_one_before(vero, work, p
         ["high", "e3", "100.0%"],
     ]
     assert "better" in rows[1] and "unclear" in rows[2]
+    assert "Stale" not in said
     assert "one effort" in vero("run", *flags, "--effort", "low,high", "--detach", expect=1).stderr
 
 
@@ -77,3 +78,12 @@ def test_a_first_dry_run_is_priced_from_its_pilot_and_the_next_spends_nothing(ve
     assert (first["trials"], first["cost_usd"]) == (24, pytest.approx(0.12))
     again = api.estimate(*work, **MODEL, budget=2, pilot=2)
     assert again.pilot is None and again.cost_usd > 0 and provider.served == 2
+
+
+def test_the_pilots_of_several_efforts_share_one_cap(vero, work, provider):
+    flags = ("--agent", work[0], "--suite", work[1], "--model", MODEL["model"], "--max-trials", "3")
+
+    said = vero("run", *flags, "--effort", "low,medium,high", "--dry-run", "--pilot", "2", "--json").json
+
+    pilots = [each["pilot"] and each["pilot"]["trials"]["scored"] for each in said["efforts"].values()]
+    assert (pilots, provider.served) == ([2, 1, None], 3)

@@ -5,12 +5,15 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, get_args
 
+from vero.analysis.caveats import is_trusted
 from vero.analysis.comparison import Comparison
 from vero.analysis.summary import Summary
-from vero.api.common import StrPath, complete, open_view, with_keywords
+from vero.api.campaigns import estimate
+from vero.api.common import StrPath, complete, open_store, open_view, with_keywords
 from vero.api.functions import AgentLike, agent_source
 from vero.api.running import Interrupted, open_run, plan_run, result_of
 from vero.budget.ledger import Ledger
+from vero.campaign.estimate import Estimate
 from vero.engine.chosen_tasks import TaskIds
 from vero.engine.plan import check_plan
 from vero.engine.runner import run_experiment
@@ -73,8 +76,47 @@ def run_efforts(
                 done.append(interrupted.summary)
                 break
         whole = [view.experiment(each.id) for each in done if each.status == "complete"]
-        steps = [view.compare(a, b) for a, b in pairwise(whole)]
+        steps = [_as_step(view.compare(a, b)) for a, b in pairwise(whole)]
     return EffortSweep(experiments=done, steps=steps, not_run=ordered[len(done) :])
+
+
+def _as_step(comparison: Comparison) -> Comparison:
+    """The effort is what a step measures, so that it differs casts no doubt."""
+    if comparison.stale != ["model"]:  # The effort is part of that input.
+        return comparison
+    caveats = [each for each in comparison.caveats if each.code != "stale"]
+    return comparison.model_copy(update={"caveats": caveats, "trusted": is_trusted(caveats)})
+
+
+def estimate_efforts(
+    agent: AgentLike,
+    suite: SuiteLike,
+    efforts: Sequence[str],
+    settings: RunSettings | None = None,
+    *,
+    split: SplitChoice = "all",
+    task: TaskIds | None = None,
+    pilot: int | None = None,
+    home: StrPath | None = None,
+    progress: Progress = SILENT,
+    **keywords: Any,
+) -> dict[str, Estimate]:
+    """As `estimate`, once for each effort. The caps hold for all of their pilots together."""
+    settings = with_keywords(RunSettings, settings, keywords)
+    found: dict[str, Estimate] = {}
+    for effort in in_order(efforts):
+        caps = {}
+        if pilots := [each.pilot for each in found.values() if each.pilot]:
+            with open_store(home) as store:
+                caps = _caps_left(store, settings, pilots)
+        if any(left <= 0 for left in caps.values()):
+            progress.say(f"A cap is spent, so no pilot runs at effort {effort}.")
+            caps, pilot = {}, None
+        own = settings.model_copy(update={"effort": effort, **caps})
+        found[effort] = estimate(
+            agent, suite, own, split=split, task=task, pilot=pilot, home=home, progress=progress
+        )
+    return found
 
 
 def in_order(efforts: Sequence[str]) -> list[str]:

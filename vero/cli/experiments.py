@@ -76,13 +76,18 @@ def run(
       vero run --agent . --command 'node main.js' --suite tasks.jsonl --fail-under 0.8
     """
     efforts = api.efforts.in_order(effort) if effort else []
-    each = [settings.model_copy(update={"effort": name}) for name in efforts] or [settings]
-    if dry_run:
-        estimates = [
-            partial(api.estimate, agent, suite, one, split=split, task=task or None, pilot=pilot)
-            for one in each
-        ]
-        _report_estimates(dict(zip(efforts or [""], estimates, strict=True)), as_json)
+    if dry_run and len(efforts) > 1:
+        estimates = with_progress(
+            api.efforts.estimate_efforts,
+            agent,
+            suite,
+            efforts,
+            settings,
+            split=split,
+            task=task or None,
+            pilot=pilot,
+        )
+        _report_estimates(estimates, as_json)
         return
     if len(efforts) > 1:
         if detach or fail_under is not None:
@@ -98,7 +103,13 @@ def run(
         if (last := sweep.experiments[-1]).status != "complete" or sweep.not_run:
             raise typer.Exit(StopReason(last.reason or StopReason.BUDGET_EXHAUSTED).exit_code)
         return
-    (settings,) = each
+    settings = settings.model_copy(update={"effort": efforts[0]}) if efforts else settings
+    if dry_run:
+        report_estimate(
+            partial(api.estimate, agent, suite, settings, split=split, task=task or None, pilot=pilot),
+            as_json,
+        )
+        return
     refuse_detached_gate(detach, fail_under)
     work = partial(
         api.run, agent, suite, settings, split=split, task=task or None, unseal=unseal, detach=detach
@@ -222,15 +233,13 @@ def report_estimate(work: "Callable[..., api.campaigns.Estimate]", as_json: bool
     (print_json if as_json else cli.views.show_estimate)(with_progress(work))
 
 
-def _report_estimates(by_effort: "dict[str, Callable[..., api.campaigns.Estimate]]", as_json: bool) -> None:
-    if len(by_effort) == 1:
-        report_estimate(next(iter(by_effort.values())), as_json)
-    elif as_json:
-        print_json({"efforts": {name: with_progress(work) for name, work in by_effort.items()}})
-    else:
-        for name, work in by_effort.items():
-            say(f"At effort {name}:")
-            report_estimate(work, as_json)
+def _report_estimates(by_effort: "dict[str, api.campaigns.Estimate]", as_json: bool) -> None:
+    if as_json:
+        print_json({"efforts": by_effort})
+        return
+    for name, estimate in by_effort.items():
+        say(f"At effort {name}:")
+        cli.views.show_estimate(estimate)
 
 
 def report(
