@@ -26,7 +26,8 @@ _CAVEATS: dict[str, tuple[bool, str]] = {
     ),
     "unserved": (
         False,
-        "The {who} has no {split} score, so no gain can be shown: it needs a request that vero cannot serve.{detail}",
+        "The {who} has no {split} score, so no gain can be shown: it needs a request that vero cannot serve, "
+        "or holds a task's fix.{detail}",
     ),
     "uneven_units": (
         False,

@@ -126,7 +126,7 @@ _WHAT_HAPPENED: dict[Cause, str] = {
     "provider": "are unscored because the provider failed",
     "sandbox": "are unscored because the sandbox failed",
     "verifier": "are unscored because the verifier failed",
-    "unserved": "are unscored because vero could not serve a request",
+    "unserved": "are unscored because vero could not serve a request, or the agent holds the task's fix",
 }
 _NEXT_STEP: dict[Cause, str] = {
     "refused": "Change the agent's request or --model to suit the message.",

@@ -78,7 +78,7 @@ class Standings:
         if tree == self._baseline:
             return None
         if tree in self._unserved:
-            return "it needs a request that vero cannot serve"
+            return "it needs a request that vero cannot serve, or holds a task's fix"
         # How held-out trials went is not disclosed while an optimizer could act on it.
         searching = self._campaign.state == "open"
         if not searching and tree in self.validated and all_crashed(self._store, [self.validated[tree]]):

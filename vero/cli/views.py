@@ -100,6 +100,8 @@ def _show_ending(summary: Summary) -> None:
         say(failure.next_step if said else str(failure), "yellow")
     if summary.reason == StopReason.NO_MODEL:
         say("An experiment keeps its models, so this takes a new run.")
+    elif summary.reason == StopReason.UNSERVED:
+        say(f"`vero show {summary.id} --trials` lists those tasks. A changed agent or suite takes a new run.")
     elif summary.status == "incomplete" and not summary.campaign:
         say(_how_to_resume(summary))
     elif not failure and summary.faults and summary.faults.get("agent"):

@@ -137,10 +137,10 @@ def require_complete(experiment: Experiment, retry: str, explain: bool) -> Exper
     if experiment.campaign_id and experiment.reason == StopReason.NO_MODEL:
         fix = f"A campaign keeps its models: `vero campaign abandon c{experiment.campaign_id}`, then start again."
     if experiment.campaign_id and experiment.reason == StopReason.UNSERVED:
-        named = "" if detail else f" `vero show {experiment.name}` then names the request."
+        named = "" if detail else f" `vero show {experiment.name}` then names the cause."
         fix = (
-            "The agent needs a request that vero cannot serve, so change it or the flags, and start again. "
-            f"First run `vero campaign abandon c{experiment.campaign_id}`.{named}"
+            "The agent needs a request that vero cannot serve, or holds a task's fix. Change it or the flags, "
+            f"and start again. First run `vero campaign abandon c{experiment.campaign_id}`.{named}"
         )
     error = VeroError(
         f"{experiment.label} is incomplete ({reason}).{detail}", reason, Hint(fix, needs_open_job=True)

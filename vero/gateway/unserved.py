@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal
 
 from vero.gateway.failures import Failure
+from vero.records.stop_reason import HOLDS_FIX
 from vero.store.store import Store
 from vero.system.text import clip
 
@@ -69,8 +70,9 @@ class UnservedRequests:
 
 
 def is_unserved(trial: Any) -> bool:
-    """Of a trial's row, by its `fault` and `feedback`."""
-    return trial.fault == "provider" and (trial.feedback or "").startswith(CANNOT_SERVE)
+    """Of a trial's row, by its `fault` and `feedback`. Like the request, a copy of the fix is the agent's choice."""
+    opening = {"provider": CANNOT_SERVE, "sandbox": HOLDS_FIX}.get(trial.fault)
+    return opening is not None and (trial.feedback or "").startswith(opening)
 
 
 def unserved_trials(store: Store, experiment_id: int) -> list[Any]:

@@ -2,6 +2,9 @@
 
 from enum import StrEnum, nonmember
 
+HOLDS_FIX = "The agent's own files or packages hold this task's fix"
+"""How the feedback of such a trial begins. Its experiment is `UNSERVED`."""
+
 
 class StopReason(StrEnum):
     """The `reason` of an incomplete experiment, which is also the code of the error that stopped it.
@@ -27,7 +30,7 @@ class StopReason(StrEnum):
     NO_MODEL = "no_model"
     MISSING_SECRET = "missing_secret"  # A variable of `--env` is not set where the work runs.
     RACED = "raced"  # A validation run fell too far behind to win.
-    UNSERVED = "unserved"  # The agent needed a request that vero cannot serve, so some trial has no score.
+    UNSERVED = "unserved"  # The agent needed a request that vero cannot serve, or held a task's fix.
     # Every trial was tried, and this was the commonest fault among those left unscored.
     PROVIDER = "provider"
     SANDBOX = "sandbox"

@@ -166,7 +166,8 @@ class _Reader:
             return result, None
         if isinstance(job, Campaign):
             if not all(side.complete for side in winning_pair(store, job)):
-                why = f"{job.name} has no lift: its agent needs a request that vero cannot serve."
+                cause = "needs a request that vero cannot serve, or holds a task's fix"
+                why = f"{job.name} has no lift: its agent {cause}."
                 return result.model_copy(update={"status": "failed", "reason": why}), None
             (lift, scores), audit = self._compare(*winning_pair(store, job), job.rules), findings(store, job)
             spend, found = (

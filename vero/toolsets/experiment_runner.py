@@ -125,7 +125,8 @@ class ExperimentRunner(Toolset):
             reply["next"] = "Run the same commit and tasks again to finish this experiment, uncharged."
         elif reply["reason"] == StopReason.UNSERVED and "detail" not in reply:
             reply["next"] = (
-                "Only a run on train can name the request. Change the agent so that it needs none."
+                "The agent needs a request that vero cannot serve, or holds a task's fix. "
+                "Only a run on train can name it."
             )
         elif reply["status"] == "complete":
             reply |= shortened(self._feedback(experiment))

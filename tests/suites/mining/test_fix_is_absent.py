@@ -61,8 +61,24 @@ def test_an_agent_that_brings_the_fix_along_is_refused(project, tmp_path):
     assert vero.run(agent, suite).score == 0
     write_files(agent, {"vendor/calc.sh": calc("double", "triple")})
     refused = vero.run(agent, suite)
-    assert refused.score is None
-    assert "hold this task's fix, in /agent/vendor/calc.sh" in vero.trials(refused)[0].feedback
+    assert (refused.score, refused.reason) == (None, "unserved")
+    assert "hold this task's fix, in /agent/vendor/calc.sh" in refused.detail
+    assert "vero doctor" not in refused.common_failure.next_step
+
+
+@heavy
+def test_a_fix_of_a_test_task_in_the_agent_gives_no_gain_and_lets_the_campaign_close(project, tmp_path):
+    project.fix("double")
+    project.fix("triple")
+    helpers = "".join(f"times_{n}() {{ echo $(($1 * {n})); }}\n" for n in range(3))
+    write_files(project.folder, {"helpers.sh": helpers})
+    project.fix("square")
+    suite = str(project.mine().folder)
+    files = {"agent.toml": 'command = "true"', "vendor/helpers.sh": helpers}
+    campaign = vero.start(write_files(tmp_path / "agent", files), suite, budget=1)
+    verdict = vero.finish(campaign.id)
+    assert (verdict.state, verdict.verdict, verdict.lift) == ("closed", "unclear", None)
+    assert "/agent/vendor/helpers.sh" in verdict.caveats[0].message
 
 
 def test_a_repository_that_already_has_a_fixed_copy_gives_no_task(project):

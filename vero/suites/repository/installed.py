@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from vero.records.frozen import digest
+from vero.records.stop_reason import HOLDS_FIX
 from vero.sandbox.host.mounts import Programs, system_folders
 from vero.sandbox.install.environment import PYTHON_ENVIRONMENT, SetupFailed, built_once, run_step_once
 from vero.sandbox.install.recipe import Recipe
@@ -80,8 +81,8 @@ def copies_to_hide(sandbox: Sandbox, mounts: Sequence[Mount], fixed: tuple[Fixed
         if found := copies_under(mount.source, fixed, only_fixed=True):
             places = first_few([f"{mount.target}/{path.relative_to(mount.source)}" for path in found])
             raise SandboxError(
-                f"The agent's own files or packages hold this task's fix, in {places}. "
-                "Pin an older release for the agent, or leave the task out.",
+                f"{HOLDS_FIX}, in {places}. Remove that copy or pin an older release, or else take the "
+                "task's folder out of the suite.",
                 "fix_in_agent",
             )
     roots = [mount.source for mount in mounts if not _is_agents(mount)]
