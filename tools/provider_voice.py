@@ -86,6 +86,8 @@ class VoiceProvider(Provider):
     """Seconds between a reply's first token and its end."""
     on_audio: object = None
     """Called whenever a realtime session gets audio."""
+    reply_unasked: object = None
+    """Makes the latest Gemini session reply again."""
 
     @property
     def environment(self):
@@ -225,7 +227,10 @@ class VoiceProvider(Provider):
             gemini.LiveServerMessage.model_validate_json(data := json.dumps(message))
             await socket.send_bytes(data.encode())
 
-        setup, audio, text, heard = None, b"", "", 0
+        setup, audio, text, heard, loop = None, b"", "", 0, asyncio.get_running_loop()
+        self.reply_unasked = lambda: asyncio.run_coroutine_threadsafe(
+            self._live_reply(send, setup.model[7:], "And so on.", heard), loop
+        )
         async for frame in socket:
             self.requests.append(json.loads(frame.data))
             message = gemini.LiveClientMessage.model_validate_json(frame.data)

@@ -224,6 +224,31 @@ async def test_gemini_session_is_reserved_before_audio_is_sent_and_charged_for_e
     ]
 
 
+@pytest.mark.parametrize("cap", ["trial", "shared"])
+async def test_replies_that_gemini_starts_unasked_stay_under_the_cap(voices, connect, store, budget, cap):
+    caller = await connect(GEMINI, **({"max_cost": 0.045} if cap == "trial" else {"payer": budget(0.045)}))
+    replies = 0
+    with pytest.raises(errors.APIError, match="budget"):
+        async with live(caller, max_output_tokens=42) as session:
+            await say(session, "21")
+            while await reply(session):
+                replies += 1
+                voices.reply_unasked()
+    # The last one began before the gateway could refuse it.
+    assert replies > 1 and store.calls.count() == replies + 1 and voices.spend < 0.045
+    assert cap == "trial" or voices.spend <= used(store) <= 0.045
+
+
+async def test_room_for_an_unasked_reply_is_kept_between_turns_and_given_back(voices, connect, store, budget):
+    caller = await connect(GEMINI, payer=budget(1))
+    async with live(caller) as session:
+        await say(session, "21")
+        await reply(session)
+        assert used(store) > voices.spend + 2048 * 12e-6
+    await caller.link.end_turn()
+    assert used(store) == pytest.approx(voices.spend) and store.calls.count() == 1
+
+
 async def _activity(caller):
     await caller.link.agent_started(1)
     return await caller.link.activity()

@@ -59,6 +59,7 @@ class CostReservation:
         self._row_id = 0
         self._held_in_trial_cap: float | None = None
         self._held_in_ledger: Amounts = {}
+        self._deposit, self._deposit_in_trial_cap = {"dollars": 0.0, "tokens": 0.0}, False
 
     async def reserve(self) -> None:
         """Holds the worst case under each cap, and stores the call with an estimate that stands if vero dies."""
@@ -90,10 +91,14 @@ class CostReservation:
             self._settle_trial_cap(0.0)
             raise
 
-    def settle(self, usage: Usage, at_most: Usage | None, **columns: Any) -> None:
+    def settle(
+        self, usage: Usage, at_most: Usage | None, deposit: Usage | None = None, **columns: Any
+    ) -> None:
         """Replaces what was held by the cost of `usage`, and completes the stored call with `columns`.
 
         `at_most` is given where `usage` is only an estimate. The caps are charged that, so none is overspent.
+        They are also charged the worst case of `deposit`, a further call that was reserved with this one and that
+        the provider may start by itself. No call waits for a deposit, and `refund` gives it back.
         """
         billing, pricing, held = self._billing, self._bound.pricing, self._held_in_ledger
         writes = self._bound.tokens.prompt.cache_writes
@@ -102,16 +107,21 @@ class CostReservation:
         billed = bool(usage.input + usage.output)
         cost = (pricing.cost(usage) if billed else 0.0) if pricing else None
         charged, dollars = at_most or usage, cost or 0.0
-        if at_most and pricing and billed:
-            for_prompt, per_token = pricing.worst_case(at_most.input, writes)
-            dollars = for_prompt + per_token * at_most.output
-        self._settle_trial_cap(dollars)
+        if at_most and billed:
+            dollars = self._worst_dollars(at_most)
+        if deposit:
+            self._deposit = {
+                "dollars": self._worst_dollars(deposit),
+                "tokens": deposit.input + deposit.output,
+            }
+            self._deposit_in_trial_cap = self._held_in_trial_cap is not None
+        self._settle_trial_cap(dollars + self._deposit["dollars"])
         try:
             with billing.store.transaction(alone=False) if held else nullcontext():
                 if held:
                     used = {"dollars": dollars, "tokens": charged.input + charged.output}
                     billing.meter.ledger.settle(
-                        billing.grant.payer, held, {name: used[name] for name in held}
+                        billing.grant.payer, held, {name: used[name] + self._deposit[name] for name in held}
                     )
                 billing.store.calls.update(
                     self._row_id,
@@ -124,6 +134,27 @@ class CostReservation:
         finally:
             if held:
                 billing.meter.call_ended(billing.grant.payer)
+
+    def refund(self) -> None:
+        """Gives back the deposit, once its call can no longer start."""
+        billing, kept = self._billing, {name: self._deposit[name] for name in self._held_in_ledger}
+        if self._deposit_in_trial_cap:
+            billing.cost_cap.refund(self._deposit["dollars"])
+        if kept:
+            billing.meter.ledger.settle(billing.grant.payer, kept, dict.fromkeys(kept, 0.0))
+
+    def forfeit(self, usage: Usage, **columns: Any) -> None:
+        """Stores the call that the deposit paid for. `usage` is an estimate."""
+        billing, pricing = self._billing, self._bound.pricing
+        counts = {"input_tokens": usage.input, "output_tokens": usage.output, "estimated": True}
+        cost = pricing.cost(usage) if pricing else None
+        billing.store.calls.insert(billing.call_row(model=self._model, cost_usd=cost, **counts, **columns))
+
+    def _worst_dollars(self, usage: Usage) -> float:
+        if not (pricing := self._bound.pricing):
+            return 0.0
+        for_prompt, per_token = pricing.worst_case(usage.input, self._bound.tokens.prompt.cache_writes)
+        return for_prompt + per_token * usage.output
 
     def _settle_trial_cap(self, spent: float) -> None:
         if self._held_in_trial_cap is not None:
@@ -208,6 +239,10 @@ class TrialCostCap:
     def settle(self, held: float, spent: float) -> None:
         self._held.remove(held)
         self._spent += spent
+        self._settled.set()
+
+    def refund(self, dollars: float) -> None:
+        self._spent -= dollars
         self._settled.set()
 
     def admit_reused(self, dollars: float) -> bool:

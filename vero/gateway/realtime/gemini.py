@@ -153,7 +153,7 @@ class GeminiRelay(Relay):
         content, calls = message.get("serverContent") or {}, message.get("toolCall") or {}
         parts, spoken = (content.get("modelTurn") or {}).get("parts"), content.get("outputTranscription")
         if parts or calls or (spoken and self.turn):
-            self.expect_reply(turn := await self.hold())
+            turn = await self.reply_began()
             texts = (
                 part.get("text", "") for part in [*(parts or ()), spoken or {}] if not part.get("thought")
             )

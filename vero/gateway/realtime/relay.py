@@ -1,7 +1,8 @@
 """Relays one realtime session, and charges each of its turns as a call.
 
 A turn is reserved before its first input is sent on: the whole conversation, which the provider reads again for
-each reply, the longest audio that the turn may add, and the longest reply.
+each reply, the longest audio that the turn may add, and the longest reply. Where the provider may start a reply
+unasked, a second one is reserved with it, and stays charged as a deposit until the next turn or the session ends.
 """
 
 import asyncio
@@ -68,6 +69,7 @@ class Relay(ModelCall, ABC):
         self._heard = 0.0
         """With `_texts`, the input since the last reply."""
         self._cut = False
+        self._deposit: CostReservation | None = None
         self._reserving = asyncio.Lock()
         self._awaited: asyncio.Queue[Turn] = asyncio.Queue()
 
@@ -103,6 +105,7 @@ class Relay(ModelCall, ABC):
         else:
             self._settle_unfinished(None)
         finally:
+            self._refund()
             await backend.close()
         return {"choices": [{"finish_reason": "length" if self._cut else "stop"}]}
 
@@ -199,11 +202,35 @@ class Relay(ModelCall, ABC):
                     )
             if not self.turn:
                 prompt = self._prompt(LONGEST_TURN_SECONDS * self.TOKENS_PER_SECOND + _SPARE_TOKENS)
-                bound = CostBound(fixed_bounds(prompt, output), audio_pricing(self._model, True, True))
+                both = (2 * prompt + output, 2 * output) if self.ANSWERS_UNASKED else (prompt, output)
+                bound = CostBound(fixed_bounds(*both), audio_pricing(self._model, True, True))
                 reservation = CostReservation(self._billing, self.route.name, bound)
                 await reservation.reserve()
                 self.turn = Turn(reservation, prompt, output)
             return self.turn
+
+    async def reply_began(self) -> Turn:
+        """The turn of a reply that the provider is sending. If none can be reserved, the deposit pays for it."""
+        if not (turn := self.turn):
+            try:
+                async with asyncio.timeout(0):  # While this waited, the provider could start yet another.
+                    turn = await self.hold()
+            except BaseException as error:
+                if deposit := self._deposit:
+                    self._deposit = None
+                    deposit.forfeit(Usage(self._prompt()), status=ABANDONED)
+                if isinstance(error, TimeoutError):
+                    raise Failure(
+                        "reply_lost", "it began a reply unasked, which no cap had room for"
+                    ) from None
+                raise
+        self.expect_reply(turn)
+        return turn
+
+    def _refund(self) -> None:
+        deposit, self._deposit = self._deposit, None
+        if deposit:
+            deposit.refund()
 
     def _prompt(self, more: int = 0) -> int:
         return int(min(self._context + more, model_info(self.route.name).get("max_input_tokens") or math.inf))
@@ -230,8 +257,11 @@ class Relay(ModelCall, ABC):
         if turn := self.turn:
             self._cut |= cut
             worst = Usage(min(self._prompt(), turn.prompt), turn.output)
-            self._end(usage or Usage(worst.input, len(turn.text)), None if usage else worst, 200, None)
             self._context += (usage or worst).output
+            another = Usage(self._prompt(), turn.output) if self.ANSWERS_UNASKED else None
+            self._end(
+                usage or Usage(worst.input, len(turn.text)), None if usage else worst, 200, None, another
+            )
             self._texts, self._heard = [], 0.0
             self.route.throttle.answered({}, usage.input + usage.output if usage else 0)
 
@@ -252,7 +282,9 @@ class Relay(ModelCall, ABC):
         else:
             self._end(Usage(), None, status, note)
 
-    def _end(self, usage: Usage, at_most: Usage | None, status: int, note: str | None) -> None:
+    def _end(
+        self, usage: Usage, at_most: Usage | None, status: int, note: str | None, deposit: Usage | None = None
+    ) -> None:
         turn, self.turn = self.turn, None
         assert turn
         said = "\n".join([*self._texts, *([f"[{self._heard:.1f} s of audio]"] if self._heard else [])])
@@ -266,7 +298,10 @@ class Relay(ModelCall, ABC):
             )
         finally:
             turn.ended.set()
-            turn.reservation.settle(usage, at_most, status=status, **columns)
+            turn.reservation.settle(usage, at_most, deposit, status=status, **columns)
+            if deposit:
+                self._refund()
+                self._deposit = turn.reservation
 
 
 def parse(data: str | bytes, fault: Any = "bad_request") -> Json:
