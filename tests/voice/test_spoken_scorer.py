@@ -38,6 +38,28 @@ CASES = [
     ("Count down from 4 to 2.", "4 3 2", "four, three, two|4, 3, and 2", "2 3 4|5 4 3 2|4 3 2 1|432|4 3"),
     ("Name the first three letters.", "a b c", "A, B, C.|a b and c", "b c|a b c d"),
     ("Which is a fruit: nail, pear, brick?", "pear", "Pear.|A pear is a fruit.", "nail, pear, brick|nail pear brick"),
+    (
+        "What is 17 times 6, minus 14?",
+        "88",
+        "$88$|It is 88 (102 - 14).|88, because 102 less 14 leaves that|88! Do you have another one?|88 instead of 87",
+        "Is it 88? No.|It's 87. 88 is too high.|88 squared|14, 88|$-88$|below 88",
+    ),
+    ("A box holds 6. How many for 44 mugs?", "8", "You need 8 boxes to pack 44 mugs.", "8 boxes hold 48, so 44"),
+    ("What is 15 percent of 200?", "30", "30 is 15 percent of 200", "30 percent"),
+    ("How many girls?", "1", "Just one.", "No one knows"),
+    ("When?", "3:15 pm", "quarter past three|3.15 pm|3:15 in the afternoon", "3:15 in the morning|half past three"),
+    (
+        "Which planet is closest to the sun?",
+        "Mercury",
+        "Well, okay, Mercury.|Mercury is closer than Venus.",
+        "Venus is closer than Mercury.|Venus, followed by Mercury.|Mercury/Venus|Mercury and Venus",
+    ),
+    ("Boiling point, in Celsius?", "100", "100°C (212°F)|100 degrees, or 212 Fahrenheit", "100 degrees Fahrenheit"),
+    ("How heavy?", "5.2|5.2 kg", "5.2 kilograms|5.2 kg, not 5", "5.2 g"),
+    ("What is left?", "one quarter|a quarter|1/4", "one fourth|\\frac{1}{4}", "three-quarter"),
+    ("What is iron's symbol?", "Fe", "F E|F-E", "F"),
+    ("Which of 4, 12, 9, 15 pass 10?", "12 15", "12 and 15", "4, 12, 15|They are 9, 12, 15"),
+    ("Name three months.", "May June July", "1. May\n2. June\n3. July|May, June, July, in that order", "May June"),
 ]  # fmt: skip
 
 

@@ -16,33 +16,21 @@ _SKIPPED = {"a", "an", "the"}
 _SEPARATORS = {PAUSE, STOP, "and", "then"}
 _DENIALS = {"not", "never", "nor", "neither", "cannot", "except", "wrong", "incorrect"}
 _HEDGES = {"or", "maybe", "perhaps", "possibly"}
-_BOUNDS = {"than", "least", "most", "between", "over", "under"}
+_BOUNDS = {"than", "least", "most", "between", "over", "under", "below", "above"}
+_RUNNERS_UP = (["than"], ["behind"], ["followed", "by"], ["ahead", "of"])
+_REASONS = {"because", "since", "including"}
+_FILLERS = {"well", "okay", "ok", "sure", "um", "uh", "hmm", "oh", "so", "obviously", "actually"}
 _PREPOSITIONS = {"in", "for", "after", "of", "at", "with", "per", "from", "on", "by", "over", "across"}
 _UNITS = {
-    *(
-        "am",
-        "pm",
-        "second",
-        "minute",
-        "hour",
-        "day",
-        "week",
-        "month",
-        "year",
-        "dollar",
-        "cent",
-        "euro",
-        "percent",
-    ),
+    *("am", "pm", "second", "minute", "hour", "day", "week", "month", "year", "dollar", "cent", "euro"),
     *("millimeter", "centimeter", "meter", "kilometer", "mile", "feet", "inche", "gram", "kilogram", "pound"),
-    *("milliliter", "liter", "half", "quarter", "dozen"),
+    *("milliliter", "liter", "percent", "half", "quarter", "dozen", "squared", "cubed"),
 }
+_SCALES = {"c": "celsius", "celsius": "celsius", "f": "fahrenheit", "fahrenheit": "fahrenheit"}
 _SHORT_UNITS = {
-    "mm": "millimeter",
-    "cm": "centimeter",
-    "km": "kilometer",
-    "kg": "kilogram",
-    "ml": "milliliter",
+    **{"mm": "millimeter", "cm": "centimeter", "m": "meter", "km": "kilometer"},
+    **{"g": "gram", "kg": "kilogram", "ml": "milliliter", "l": "liter"},
+    **_SCALES,
 }
 
 
@@ -78,12 +66,14 @@ class _Reply:
         targets = [_words(tokens_of(target)) for target in accepted(task)]
         self._question = _words(tokens_of(task.instruction))
         self._units = {_unit(word) for target in targets for word in target} - {None}
-        self._units |= (
-            {_unit(word) for word in self._question} - {"am", "pm", None} if not self._units else set()
-        )
+        if not self._units:
+            # "15 percent of 200" is not 30 percent, and "7 squared" is not 49 squared.
+            operators = {"squared", "cubed", *["percent"] * (not self._is_asked(["what", "percent"]))}
+            self._units = {_unit(word) for word in self._question} - {"am", "pm", None} - operators
         # The unit may go unsaid, unless the answer has several.
         bare = [t[:-1] for t in targets[:1] if t[1:] and _unit(t[-1]) and all(map(_is_number, t[:-1]))]
-        self.targets = [target for target in targets + [t for t in bare if t != ["1"]] if target]
+        spelled = [[*t[0]] for t in targets if len(t) == 1 and t[0].isalpha() and len(t[0]) in (2, 3)]
+        self.targets = [target for target in targets + [t for t in bare if t != ["1"]] + spelled if target]
         tokens = tokens_of(text)
         kept = [place for place, token in enumerate(tokens) if _is_word(tokens, place)]
         self.words = [tokens[place] for place in kept]
@@ -95,10 +85,17 @@ class _Reply:
 
     def problem(self, start: int, end: int) -> str | None:
         first, last = self._stretch(start, end, {STOP})
-        opening, _ = self._stretch(start, end, {STOP, PAUSE})
-        denials = self.words[opening:start] + self.words[end : min(last, end + 2)] * (not self._gaps[end])
+        opening, closing = self._stretch(start, end, {STOP, PAUSE})
+        denials = self.words[opening:start] + self.words[end : min(closing, end + 2)] * (not self._gaps[end])
         if _DENIALS & set(denials) and self.words[end : end + 1] != ["not"]:
             return "denies it"
+        after = self.words[end : end + 2]
+        if after == ["is", "too"] or (after[:1] == ["no"] and (not after[1:] or self._gaps[end + 1])):
+            return "denies it"
+        if any(self.words[opening:start][-len(words) :] == words for words in _RUNNERS_UP):
+            return "compares another answer with it"
+        if _unit(self.words[start]) and start > opening and _is_number(self.words[start - 1]):
+            return "gives another amount"
         if self._hedges(first, last, start, end):
             return "hedges"
         if self._echoes(start, end):
@@ -106,6 +103,19 @@ class _Reply:
         if self._lists_more(start, end):
             return "lists more than that"
         return self._other_number(start, end) if any(map(_is_number, self.words[start:end])) else None
+
+    def _is_asked(self, words: Words) -> bool:
+        return any(True for _ in _places(self._question, words))
+
+    def _unit_at(self, place: int) -> str | None:
+        """The unit of the number that ends before `place`."""
+        place += self.words[place : place + 1] == ["degrees"]
+        return _unit(self.words[place]) if place < len(self.words) and not self._gaps[place] else None
+
+    def _is_converted(self, place: int) -> bool:
+        """A temperature on the other scale."""
+        scales = set(_SCALES.values())
+        return bool(scales & self._units) and self._unit_at(place + 1) in scales - self._units
 
     def _stretch(self, start: int, end: int, marks: set[str]) -> tuple[int, int]:
         """The words around these, up to the nearest of the marks on each side."""
@@ -116,7 +126,7 @@ class _Reply:
         """In "60 minutes, or 1 hour", both sides are accepted. A "maybe" that opens the reply has no rival."""
         hedges = (n for n in range(max(first, 1), len(self.words)) if self.words[n] in _HEDGES)
         return any(
-            not {n - 1, n + 1} <= self._accepted
+            not ({n - 1, n + 1} <= self._accepted or self._is_converted(n + 1))
             for n in hedges
             if (n >= end and n <= last) or (n < start and (self.words[n] == "or" or self._gaps[n]))
         )
@@ -124,7 +134,7 @@ class _Reply:
     def _echoes(self, start: int, end: int) -> bool:
         reach = 2 if _is_number(self.words[start]) else 1
         around = (self.words[max(0, start - reach) : end], self.words[start : end + reach])
-        asked = [bool([*_places(self._question, each)]) for each in around if len(each) > end - start]
+        asked = [self._is_asked(each) for each in around if len(each) > end - start]
         return len(asked) >= reach and all(asked)
 
     def _lists_more(self, start: int, end: int) -> bool:
@@ -133,29 +143,38 @@ class _Reply:
         beside = [*words[max(0, start - 1) : start], *words[end : end + 1]]
         if len(own) > 1 and len({*map(_is_number, own)}) == 1:
             goes_on = len(own) > 2 and end < len(words) and STOP not in self._gaps[end]
+            goes_on = goes_on and words[end] not in _PREPOSITIONS
             return goes_on or bool(set(beside) & set(own))
+        if len(words) == 2 and "and" in self._gaps[1]:
+            return True
         alone = [bool(_SEPARATORS & set(gap)) for gap in self._gaps]
         alone[0] = alone[-1] = True
         items = [n for n in range(len(words)) if alone[n] and alone[n + 1]]
         runs = ([n for _, n in run] for _, run in groupby(enumerate(items), lambda pair: pair[1] - pair[0]))
-        return any(start in run and len({words[n] for n in run}) > 2 for run in runs)
+        return any(start in run and len({words[n] for n in run} - _FILLERS) > 2 for run in runs)
 
     def _other_number(self, start: int, end: int) -> str | None:
         words = self.words
         before = words[start - 1] if start else ""
         if before in _BOUNDS or (before == "to" and start > 1 and _is_number(words[start - 2])):
             return "gives a range"
-        listed = _is_number(before) and STOP not in self._gaps[start] and before not in self._question
+        given = start > 1 and not _is_number(words[start - 2]) and self._is_asked(words[start - 2 : start])
+        listed = _is_number(before) and STOP not in self._gaps[start] and not given
         if listed or (_is_number(before) and not self._gaps[start]):
             return "lists more than that"
-        unit = _unit(words[end]) if end < len(words) and not self._gaps[end] else None
+        unit = self._unit_at(end)
         own = {_unit(t[-1]) for t in self.targets if t[:-1] == words[start:end]} - {None}
         if unit and unit not in (own or self._units):
             return "gives another unit"
+        (_, clause), (_, sentence) = (self._stretch(start, end, marks) for marks in ({STOP, PAUSE}, {STOP}))
         for n in range(end, len(words)):
-            # As in "22 in 4 years".
+            if not _is_number(words[n]) or n in self._accepted or words[n - 1] in _DENIALS:
+                continue
+            # As in "22 in 4 years", and "8 boxes to pack 44 mugs".
+            pairs = (pair for pair in (words[n - 1 : n + 1], words[n : n + 2]) if n < clause and pair[1:])
             restated = words[n] in self._question and words[n - 1] in _PREPOSITIONS
-            if _is_number(words[n]) and not (restated or n in self._accepted or words[n - 1] in _DENIALS):
+            explains = n < sentence and _REASONS & set(words[end : end + 2])
+            if not (restated or explains or any(map(self._is_asked, pairs)) or self._is_converted(n)):
                 return "ends on another number"
         return None
 
@@ -181,4 +200,4 @@ def _is_number(word: str) -> bool:
 
 def _unit(word: str) -> str | None:
     name = _SHORT_UNITS.get(word) or word.removesuffix("s").replace("tre", "ter")
-    return name if name in _UNITS else None
+    return name if name in _UNITS or word in _SCALES else None
