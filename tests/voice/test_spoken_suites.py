@@ -57,6 +57,24 @@ def test_forms_of_a_question_share_its_split_and_unit_and_a_limit_keeps_them_tog
     assert [*dict.fromkeys(limited)] == [task.id for task in written.select("test", len(set(limited)))]
 
 
+@pytest.mark.parametrize("change", ["server", "espeak", "weights"])
+def test_what_changes_the_audio_changes_the_spoken_tasks(tmp_path, monkeypatch, change):
+    weights = "en/en_US/own/low/en_US-own-low.onnx"
+    local = f'[speech]\nmodel = "local/{tmp_path}"\nvoices = ["en_US-own-low"]\n'
+    definition = (HOSTED if change == "server" else local) + 'suite = "voice-easy"'
+    write_files(tmp_path, {"suite/suite.toml": definition, weights: "1", "espeak-ng": "#!/bin/sh\necho 9.9"})
+    before = {task.digest for task in load_suite(str(tmp_path / "suite")).tasks}
+    if change == "server":
+        monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    elif change == "espeak":
+        (tmp_path / "espeak-ng").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    else:
+        (tmp_path / weights).write_text("2")
+    after = load_suite(str(tmp_path / "suite")).tasks
+    assert {task.fields[CONDITION] for task in after if task.digest in before} == {"text"}
+
+
 def test_another_suite_is_spoken_in_other_voices(tmp_path):
     suite = load_suite(
         str(write_files(tmp_path, {"suite.toml": f'{HOSTED}suite = "voice-easy"\nsubset = 0'}))

@@ -7,26 +7,21 @@ from pathlib import Path
 
 from filelock import AsyncFileLock
 
-from vero.gateway.backends.endpoints import ENDPOINTS
-from vero.gateway.models import canonical
 from vero.gateway.protocol import GatewayClient
 from vero.inference.audio import RATE, Audio, BadAudio
 from vero.records.frozen import digest
 from vero.records.speech import CONDITION, FAST, MODEL, NOISE, VOICE
 from vero.records.suite import Task
+from vero.suites.spoken.speaker import NOISE_DECIBELS, SPEED, speaker_digest
 from vero.system.errors import ProviderError
 from vero.system.home import cache_folder
-
-SPEED, NOISE_DECIBELS = 1.25, 10.0
 
 
 async def audio_of(task: Task, gateway: GatewayClient) -> bytes:
     """A WAV file. The other conditions are made from the clean speech, so they differ from it in nothing else."""
     model, voice, text = str(task.fields[MODEL]), str(task.fields[VOICE]), task.instruction
-    key = digest(model, voice, text)
-    # Another server may give the same names to other voices.
-    server = endpoint.url() if (endpoint := ENDPOINTS.get(canonical(model).partition("/")[0])) else ""
-    path = cache_folder("speech") / f"{digest(key, server) if server else key}.wav"
+    speaker = await asyncio.to_thread(speaker_digest, model, voice)
+    path = cache_folder("speech") / f"{digest(speaker, text)}.wav"
     async with AsyncFileLock(f"{path}.lock"):
         if not (clean := _cached(path)):
             try:
@@ -40,7 +35,7 @@ async def audio_of(task: Task, gateway: GatewayClient) -> bytes:
     if task.fields[CONDITION] == FAST:
         return clean.faster(SPEED).wav()
     if task.fields[CONDITION] == NOISE:
-        return clean.with_noise(NOISE_DECIBELS, int(key[:8], 16)).wav()
+        return clean.with_noise(NOISE_DECIBELS, int(digest(model, voice, text)[:8], 16)).wav()
     return path.read_bytes()
 
 

@@ -44,7 +44,10 @@ class SpokenSuite:
 
 def spoken(suite: Suite, speech: Speech) -> Suite:
     """Nothing is rendered until a trial needs it."""
-    tasks = tuple(form for task in suite.tasks for form in _forms(_checked(task, suite), speech))
+    from vero.suites.spoken.speaker import speaker_digest
+
+    speakers = {voice: speaker_digest(speech.model, voice) for voice in speech.voices}
+    tasks = tuple(form for task in suite.tasks for form in _forms(_checked(task, suite), speech, speakers))
     return suite.model_copy(update={"tasks": tasks})
 
 
@@ -77,7 +80,7 @@ def _checked(task: Task, suite: Suite) -> Task:
     return task
 
 
-def _forms(task: Task, speech: Speech) -> Iterator[Task]:
+def _forms(task: Task, speech: Speech, speakers: dict[str, str]) -> Iterator[Task]:
     """Whether a question is in the subset, and in which voice, depends on that question and the seed alone."""
     forms = [("", TEXT), *((voice, CLEAN) for voice in speech.voices)]
     if position(f"subset {speech.seed} {task.instruction}") < speech.subset:
@@ -94,6 +97,6 @@ def _forms(task: Task, speech: Speech) -> Iterator[Task]:
                 "form_of": task.id,
                 "unit": task.unit or question,
                 "fields": columns | task.fields | columns,
-                "digest": digest(task.digest, columns),
+                "digest": digest(task.digest, columns, speakers.get(voice)),
             }
         )
