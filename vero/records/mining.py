@@ -109,6 +109,8 @@ class Candidate(Frozen):
     seconds: float = 0
     settings: str = ""
     """A digest of the settings that could change whether it is kept."""
+    depth: int = 0
+    """Of one that is kept, the commits up to it. It orders those of one second, as a rebase leaves them."""
 
 
 class Mining(Frozen):

@@ -109,6 +109,9 @@ class History:
     def changed(self, revision: Revision) -> list[str]:
         return self.git.names("diff-tree", "-r", "-z", "--name-only", revision.base, revision.tip)
 
+    def depth(self, commit: str) -> int:
+        return int(self.git.text("rev-list", "--count", commit, "--"))
+
     def files(self, commit: str) -> Files:
         return read_tree(self.git, commit)
 

@@ -190,3 +190,19 @@ def test_a_cutoff_clears_the_public_tasks_that_came_after_it(project):
         for cutoff in ({}, {"cutoff": "2024-01-03"}, {"cutoff": "2023-12"}, {"cutoff": "2024-01"})
     ]
     assert marked == [2, 1, 0, 2]
+
+
+def test_commits_of_one_second_are_split_in_the_order_of_the_history(project):
+    """As a rebase leaves them. A later task's code holds the earlier fixes, so it must not be in train."""
+    project.fix("double")
+    project.fix("triple")
+    project.fix("square")
+    with project.dated():
+        project.git("rebase", "--quiet", "--force-rebase", "HEAD~3")
+    result = project.mine()
+    splits = json.loads((result.folder / "splits.json").read_text())
+    assert {it.subject.split()[1]: (it.depth, splits[it.task]) for it in result.candidates} == {
+        "double": (2, "train"),
+        "triple": (3, "validation"),
+        "square": (4, "test"),
+    }

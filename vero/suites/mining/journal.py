@@ -35,7 +35,7 @@ class Journal:
         kept = [
             it for it in self.candidates.values() if it.task and (self.folder / it.task / METADATA).is_file()
         ]
-        return sorted(kept, key=lambda it: (it.date, it.commit))
+        return sorted(kept, key=lambda it: (it.date, it.depth, it.commit))
 
     def draft(self, commit: str) -> Path:
         return self.folder / _DRAFTS / commit

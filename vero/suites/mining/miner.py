@@ -196,7 +196,8 @@ class _Miner:
         document["vero_mined"] |= {"instruction": origin, "flags": flags}
         write_metadata(draft, {"source": "history", "decontaminated": self.private, **document})
         name = f"{revision.landed.date.date()}-{commit[:10]}"
-        return {"task": name, "flags": flags, "fix": parts.fix_digest}
+        depth = await asyncio.to_thread(self.history.depth, commit)
+        return {"task": name, "flags": flags, "fix": parts.fix_digest, "depth": depth}
 
     async def _instruction(self, issue: str, commits: str, parts: Parts) -> tuple[str, str]:
         """The text, and where it came from."""
