@@ -255,6 +255,11 @@ class Round:
             )
             return sum(table.count() for table in tables)
 
+    def is_closed(self):
+        """A campaign may be killed after it has closed, and `gc` then rightly removes its worktree."""
+        with self._store() as store:
+            return bool(store.campaigns.count(state="closed"))
+
     def check_gone(self, *patterns):
         self.faults += [f"{path} is left" for pattern in patterns for path in self.home.state.glob(pattern)]
 
@@ -308,7 +313,7 @@ def disturb(round_, seconds, most, chance, tally):
             return command.exitcode
         tally.kills[f"{victims}, in {under_way or 'start-up'}"] += 1
         most -= 1
-        if under_way and most and chance.random() < GC_SHARE:
+        if under_way and most and chance.random() < GC_SHARE and not round_.is_closed():
             most -= interrupt(round_, ["gc"], seconds, chance, tally)
 
 

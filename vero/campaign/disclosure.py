@@ -131,7 +131,7 @@ class DisclosurePolicy:
         if level == "nothing":
             unknown = dict.fromkeys(_FIGURES, "sealed while a campaign on it is open")
         elif summary.status != "complete":
-            unknown = dict.fromkeys(_FIGURES, "shown only for the whole split")
+            unknown = dict.fromkeys(_FIGURES, "shown once the whole split is scored")
         else:
             unknown = {name: why for name, why in summary.unknown.items() if name in _FIGURES}
         shown = [*SUMMARY_FIELDS, *(name for name in _FIGURES if name not in unknown)]
