@@ -108,7 +108,10 @@ def test_nothing_that_an_optimizer_wrote_is_shown_once_its_train_tasks_are_held_
     (worktree / "quoted.py").write_text("# experiments.db\n")
     run = vero.evaluate("c1", message="Answer the quoted task").id
     campaign.finish()
+    suite, winner = tmp_path / "tasks.jsonl", f"vero:{vero.verdict('c1').winner.commit}"
+    before, after = (vero.run(agent, suite, split="test").id for agent in (tmp_path / "agent", winner))
     paths = ["/experiments", f"/experiments/{run}", "/campaigns", "/campaigns/c1", f"/compare?a=e2&b={run}"]
+    paths.append(f"/compare?a={before}&b={after}")
     paths = [
         *paths,
         *(f"/api{path}" for path in paths),

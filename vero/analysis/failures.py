@@ -132,7 +132,7 @@ _NEXT_STEP: dict[Cause, str] = {
     "refused": "Change the agent's request or --model to suit the message.",
     "capped": "Raise --max-trial-cost, or have the agent spend less.",
     "slow_model": "Raise --timeout, or choose a faster model.",
-    "truncated": "Raise the agent's max_tokens, or lower --effort: reasoning counts against that limit.",
+    "truncated": "If the replies were on track, raise the agent's max_tokens, or lower --effort: reasoning counts too.",
     "agent": "Fix the agent, then run it again.",
     "no_answer": "The agent must print its answer, or write it to $VERO_ANSWER.",
     "provider": "Check the model with `vero doctor --model {model}`.",

@@ -4,6 +4,7 @@ A held-out result shows only the fields that are listed here, so a new field is 
 listing one, ask whether an agent that has read a held-out task could spell it out there.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 from statistics import fmean
@@ -194,6 +195,11 @@ class DisclosurePolicy:
         """Whether an open campaign holds out train tasks of this closed one, whose optimizer has read them."""
         return self._held_out_train(campaign_id) is not None
 
+    def files_may_quote_held_out(self, experiment: Experiment) -> bool:
+        """As `may_quote_held_out`, for its own campaign and for any whose optimizer wrote the same files."""
+        authors = self._authors.get(experiment.snapshot.tree, ())
+        return any(map(self.may_quote_held_out, (experiment.campaign_id, *authors)))
+
     def require_train_shown(self, campaign_id: int | None) -> None:
         if experiment := self._held_out_train(campaign_id):
             raise self._refusal(experiment)
@@ -201,10 +207,26 @@ class DisclosurePolicy:
     def _held_out_train(self, campaign_id: int | None) -> Experiment | None:
         if self._campaign or not campaign_id or not self._holdouts:
             return None
-        if any(holdout.campaign.id == campaign_id for holdout in self._holdouts):
-            return None  # While it is open, no other campaign may hold out its train tasks.
-        runs = self._store.experiments.find(campaign_id=campaign_id, split="train")
-        return next((each for each in runs if not self.shows_all(each)), None)
+        # While it is open, no other campaign may hold out its train tasks.
+        if all(holdout.campaign.id != campaign_id for holdout in self._holdouts):
+            runs = self._store.experiments.find(campaign_id=campaign_id, split="train")
+            if hidden := next((each for each in runs if not self.shows_all(each)), None):
+                return hidden
+        # Its baseline may be what an earlier campaign's optimizer wrote, as under --from.
+        baseline = self._store.campaigns.get(campaign_id).baseline.tree
+        earlier = (each for each in self._authors.get(baseline, ()) if each < campaign_id)
+        return next(filter(None, map(self._held_out_train, earlier)), None)
+
+    @cached_property
+    def _authors(self) -> dict[str, set[int]]:
+        """By tree, the closed campaigns whose optimizers wrote it. It is needed only while some campaign is open."""
+        authors = defaultdict[str, set[int]](set)
+        closed = self._store.campaigns.columns("id", "baseline", state="closed") if self._holdouts else ()
+        baselines = {row.id: row.baseline.tree for row in closed}
+        for row in self._store.experiments.columns("campaign_id", "snapshot", campaign_id=list(baselines)):
+            if row.snapshot.tree != baselines[row.campaign_id]:
+                authors[row.snapshot.tree].add(row.campaign_id)
+        return authors
 
     def allow_run(self, suite: Suite, split: SplitChoice, limit: int | None = None) -> None:
         """Refuses a run on tasks that an open campaign holds out: it would bypass the budget and this policy."""

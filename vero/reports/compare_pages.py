@@ -110,7 +110,7 @@ class ComparePages(Paged):
     ) -> ComparePage:
         view = self.view
         first, second = self._pair(a, b)
-        sealed = any(view.policy.may_quote_held_out(side.campaign_id) for side in (first, second))
+        sealed = any(map(view.policy.files_may_quote_held_out, (first, second)))
         of_one_campaign = first.campaign_id if first.campaign_id == second.campaign_id else None
         goal = view.store.campaigns.get(of_one_campaign).rules if of_one_campaign else SCORE
         comparison = comparison_by(view, first, second, by, goal)
