@@ -2,7 +2,7 @@ import pytest
 
 import vero
 from tests.campaigns import RIGHT, WRONG, start_campaign
-from tests.support import make_agent, make_suite
+from tests.support import commit_all, git, make_agent, make_suite
 from vero import api
 from vero.store.rows import Rows
 from vero.store.store import Store
@@ -38,9 +38,9 @@ def test_deleting_a_campaign_frees_all_that_was_its_own_and_keeps_what_it_shared
     assert vero.trials(kept) == before and vero.trace(kept, "train-100").trial.answer == "100"
     assert len(list(home.state.glob("artifacts/*/*"))) == 1
     assert not list(home.state.glob("worktrees/*"))
-    git = Mirror(home).git
-    assert [holds(git, commit) for commit in (kept.commit, verdict.winner.commit)] == [True, False]
-    git.run("fsck", "--strict")
+    mirror = Mirror(home).git
+    assert [holds(mirror, commit) for commit in (kept.commit, verdict.winner.commit)] == [True, False]
+    mirror.run("fsck", "--strict")
 
 
 def test_deleted_work_still_counts_as_exposure_and_once_only(home, tmp_path):
@@ -56,6 +56,34 @@ def test_deleted_work_still_counts_as_exposure_and_once_only(home, tmp_path):
 
     with Store(home) as store:
         assert (third.id, third.test_exposures, store.campaigns.get("c3").earlier_verdicts) == ("c3", 2, 1)
+
+
+def test_an_export_holds_all_that_deleting_the_campaign_removes(home, tmp_path):
+    agent = make_agent(tmp_path / "agent", WRONG)
+    with Store(home) as store:
+        campaign = start_campaign(store, tmp_path, sizes=(1, 1, 1))
+        (campaign.worktree / "notes.txt").write_text(agent.name)
+        campaign.evaluate(RIGHT)
+        campaign.finish()
+    api.studies.ablate("c1", "file")
+    before = rows_in(home)["experiments"]
+    exported = api.maintenance.export_archive(tmp_path / "c1.zip", ["c1"]).exported
+    assert exported == vero.delete("c1").deleted
+    api.maintenance.import_archive(tmp_path / "c1.zip")
+    assert len(vero.delete("c2").deleted) == 1 + before
+
+
+def test_a_continued_campaign_applies_from_its_archive_alone(home, tmp_path):
+    agent = make_agent(tmp_path / "agent", "pass")
+    commit_all(agent)
+    (agent / "agent.py").write_text(WRONG)
+    closed_campaign(home, tmp_path)
+    vero.finish(vero.start(from_="c1", budget=1))
+    vero.delete("c1")
+    api.maintenance.export_archive(tmp_path / "c2.zip")
+    vero.delete("c2")
+    api.maintenance.import_archive(tmp_path / "c2.zip")
+    assert git(agent, "show", f"{vero.apply('c3')}:agent.py") == RIGHT.strip()
 
 
 def test_an_experiment_that_others_rest_on_goes_only_with_them(either_store, tmp_path):

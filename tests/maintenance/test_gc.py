@@ -66,6 +66,42 @@ def test_no_edit_that_is_in_no_commit_is_removed(home, tmp_path):
     assert not gc().kept and not list(worktree.parent.iterdir())
 
 
+def test_a_commit_of_ones_own_stays_though_an_evaluation_moved_the_branch_off_it(home, tmp_path):
+    with Store(home) as store:
+        tried, evaluated = (start_campaign(store, tmp_path, sizes=(1, 1, 1)) for _ in range(2))
+        for campaign, code in ((tried, "print('an idea')"), (evaluated, RIGHT)):
+            (campaign.worktree / "agent.py").write_text(code)
+            git(campaign.worktree, "commit", "-am", "Try it")
+            campaign.evaluate(RIGHT)
+    vero.abandon("c1")
+    vero.abandon("c2")
+    idea = git(tried.worktree, "log", "-g", "-1", "--format=%H", "--grep=Try it")
+
+    (kept,) = gc().kept
+
+    assert f"commit {idea[:8]}" in kept and "an idea" in git(tried.worktree, "show", f"{idea}:agent.py")
+    assert not evaluated.worktree.exists()
+
+
+def test_a_file_beside_the_worktrees_of_several_optimizers_stays(home, tmp_path):
+    with Store(home) as store:
+        folder = start_campaign(store, tmp_path, sizes=(1, 1, 1), rules={"parallel": 2}).worktree
+    vero.abandon("c1")
+    (folder / "notes.md").write_text("mine")
+    assert "(notes.md)" in gc().kept[0] and list(folder.iterdir()) == [folder / "notes.md"]
+    with pytest.raises(vero.VeroError, match=r"notes\.md"):
+        vero.delete("c1")
+    (folder / "notes.md").rename(folder / ".DS_Store")
+    assert not gc().kept and not folder.exists()
+
+
+def test_artifacts_stay_if_the_team_shares_the_projects_own_folder(home, monkeypatch):
+    monkeypatch.setenv("VERO_ARTIFACTS", str(home.state / "artifacts"))
+    with Store(home) as store:
+        name = store.artifacts.write(b"a row of another store names it")
+    assert "VERO_ARTIFACTS" in gc().kept[0] and list(home.state.rglob(f"{name}.gz"))
+
+
 def test_files_stay_while_another_command_may_be_about_to_name_them(home):
     with Store(home) as store:
         name = store.artifacts.write(b"its row comes next")

@@ -19,6 +19,7 @@ from vero.records.stop_reason import StopReason
 from vero.store.references import referenced_artifacts
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Row, Study
+from vero.studies.ablation import ablation_owner
 from vero.system.errors import Refusal, VeroError
 from vero.system.home import Home
 from vero.versioning.mirror import Mirror
@@ -86,14 +87,26 @@ def _with_relatives(store: Store, first: Work) -> list[Work]:
     return list(found.values())
 
 
-def _relatives(store: Store, job: Work) -> list[Work]:
+def parts_of(store: Store, job: Work) -> list[Work]:
+    """What is exported with a job, and deleted with it."""
     if isinstance(job, Study):
         return [*store.campaigns.find(study_id=job.id), *store.experiments.find(study_id=job.id)]
-    study = store.studies.find(id=job.study_id)
     if isinstance(job, Campaign):
-        return [*study, *store.experiments.find(campaign_id=job.id)]
-    sources = {job.parent_id, *(row[0] for row in store.trials.columns("copied_from", experiment_id=job.id))}
-    return [*study, *store.campaigns.find(id=job.campaign_id), *store.experiments.find(id=sources - {None})]
+        return [
+            *store.experiments.find(campaign_id=job.id),
+            *store.experiments.find(cell=ablation_owner(job)),
+        ]
+    return [*store.experiments.find(parent_id=job.id, purpose=("set_aside", "must_pass"))]
+
+
+def _relatives(store: Store, job: Work) -> list[Work]:
+    found = parts_of(store, job)
+    if not isinstance(job, Study):
+        found += store.studies.find(id=job.study_id)
+    if isinstance(job, Experiment):
+        sources = {job.parent_id, *store.trials.distinct("copied_from", experiment_id=job.id)}
+        found += [*store.campaigns.find(id=job.campaign_id), *store.experiments.find(id=sources - {None})]
+    return found
 
 
 def _require_exportable(view: ResultsView, group: list[Work]) -> None:
@@ -129,7 +142,8 @@ def _write(store: Store, jobs: list[Work], archive: ZipFile, progress: Progress)
     mirror = Mirror(store.home)
     mirror.fetch(*commits)
     # `campaign apply` needs these, to tell the winner's edits from those that the user had not committed.
-    trees = [tree for each in campaigns if (tree := each.baseline.committed_tree) and holds(mirror.git, tree)]
+    baselines = [each.origin.first_baseline if each.origin else each.baseline for each in campaigns]
+    trees = [tree for each in baselines if (tree := each.committed_tree) and holds(mirror.git, tree)]
     archive.writestr(fmt.PACK, write_pack(mirror.git, [*commits, *trees]))
     manifest = fmt.Manifest(vero=version("vero-harness"), commits=sorted(commits), shelves=shelves)
     archive.writestr(fmt.MANIFEST, manifest.model_dump_json(indent=2))

@@ -211,4 +211,7 @@ def apply(
         say(f"{text} {notice}")
         return
     verdict = api.verdict(name)
-    say(f"{text} The baseline won, so it changes nothing." if verdict.winner == verdict.baseline else text)
+    if verdict.winner == verdict.baseline:
+        what = "adds nothing to the earlier campaign's winner" if verdict.since_first else "changes nothing"
+        text += f" The baseline won, so it {what}."
+    say(text)

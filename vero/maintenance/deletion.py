@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from vero.archive.export import parts_of
 from vero.campaign.wear import NO_EXPOSURE, verdict_drawn_from
 from vero.engine.jobs import Leased, busy
-from vero.maintenance.worktrees import edits_in, worktrees_of
+from vero.maintenance.worktrees import edits_by_folder
 from vero.store.rows import Jobs
 from vero.store.store import Store
-from vero.store.tables import Campaign, CheckJob, DeletedJob, Experiment, Study
+from vero.store.tables import Campaign, CheckJob, DeletedJob, Experiment
 from vero.studies.ablation import ablation_owner
 from vero.system.errors import Refusal
 from vero.system.text import first_few
@@ -58,18 +59,11 @@ def _table_of(store: Store, job: Leased) -> Jobs[Any]:
 
 
 def _with_parts(store: Store, job: Leased) -> list[Leased]:
-    parts: list[Leased]
-    if isinstance(job, Study):
-        parts = [*store.campaigns.find(study_id=job.id), *store.experiments.find(study_id=job.id)]
-    elif isinstance(job, Campaign):
-        parts = [
-            *store.experiments.find(campaign_id=job.id),
-            *store.experiments.find(cell=ablation_owner(job)),
-        ]
-    elif isinstance(job, CheckJob):
-        parts = [*store.experiments.find(id=(job.base_id, job.change_id))]
-    else:
-        parts = [*store.experiments.find(parent_id=job.id, purpose=("set_aside", "must_pass"))]
+    parts: Sequence[Leased] = (
+        store.experiments.find(id=(job.base_id, job.change_id))
+        if isinstance(job, CheckJob)
+        else parts_of(store, job)
+    )
     return [job, *(each for part in parts for each in _with_parts(store, part))]
 
 
@@ -90,13 +84,12 @@ def _require_closed_and_saved(store: Store, campaign: Campaign) -> None:
             f"`vero campaign abandon {campaign.name}`.",
             "campaign_open",
         )
-    for worktree in worktrees_of(store, campaign):
-        if edits := edits_in(store, campaign, worktree):
-            raise Refusal(
-                f"A worktree of {campaign.name} has edits that are in no commit: {first_few(edits, 5)}. Copy what "
-                f"you want from {worktree.folder}, remove that folder, and delete {campaign.name} again.",
-                "unsaved_edits",
-            )
+    for folder, edits in edits_by_folder(store, campaign).items():
+        raise Refusal(
+            f"A worktree of {campaign.name} has edits that are in no commit: {first_few(edits, 5)}. Copy what "
+            f"you want from {folder}, remove that folder, and delete {campaign.name} again.",
+            "unsaved_edits",
+        )
 
 
 def _require_unused(store: Store, ids: list[int]) -> None:

@@ -15,7 +15,7 @@ from vero.archive import format as fmt
 from vero.archive.export import partial_exports
 from vero.campaign.commits import ref_group
 from vero.engine.jobs import log_of
-from vero.maintenance.worktrees import edits_in, worktrees_of
+from vero.maintenance.worktrees import edits_by_folder, worktrees_of
 from vero.records.frozen import Frozen
 from vero.records.progress import Progress
 from vero.sandbox.host.scratch import remove_tree
@@ -23,7 +23,7 @@ from vero.store.references import referenced_artifacts
 from vero.store.store import Store
 from vero.store.tables import Campaign
 from vero.studies.state import StudyState
-from vero.system.home import DATABASE_PATTERN, Home, cache_folder
+from vero.system.home import DATABASE_PATTERN, Home, cache_folder, shared_folder
 from vero.system.text import first_few
 from vero.versioning.mirror import Mirror
 from vero.versioning.pruning import prune_mirror
@@ -93,6 +93,10 @@ def free_space(store: Store, closed: Collection[Campaign], progress: Progress) -
                     "Another database has used this folder and may need its artifacts and commits, so they all stay. "
                     f"If it is gone for good, remove {store.folder_use.records} and run `vero gc`."
                 )
+            elif shared_folder() == (home.state / "artifacts").resolve():
+                kept.append(
+                    "VERO_ARTIFACTS shares this project's artifacts, so they and its commits all stay."
+                )
             else:
                 _remove_unreferenced(store, progress)
             store.database.compact()
@@ -103,18 +107,15 @@ def free_space(store: Store, closed: Collection[Campaign], progress: Progress) -
 def _of_closed_campaign(store: Store, campaign: Campaign, kept: list[str]) -> list[Path]:
     if any(job.running for job in (campaign, *store.experiments.find(campaign_id=campaign.id))):
         return []
-    unused = _folders_of(store.home, campaign.name, campaign.uid)
-    saved, edited = list[Path](), False
-    for worktree in worktrees_of(store, campaign) if unused else ():
-        if edits := edits_in(store, campaign, worktree):
-            edited = True
-            kept.append(
-                f"A worktree of {campaign.name} stays, since it has edits that are in no commit "
-                f"({first_few(edits, 3)}): {worktree.folder}"
-            )
-        else:
-            saved += [worktree.folder, worktree.git_folder]
-    return saved if edited else unused
+    if not (edited := edits_by_folder(store, campaign)):
+        return _folders_of(store.home, campaign.name, campaign.uid)
+    kept += [
+        f"A worktree of {campaign.name} stays, since it has edits that are in no commit "
+        f"({first_few(edits, 3)}): {folder}"
+        for folder, edits in edited.items()
+    ]
+    saved = [each for each in worktrees_of(store, campaign) if each.folder not in edited]
+    return [folder for each in saved for folder in (each.folder, each.git_folder)]
 
 
 def _of_deleted_jobs(store: Store) -> Iterator[Path]:

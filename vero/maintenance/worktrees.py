@@ -1,8 +1,11 @@
 """Finds campaigns' worktrees, and the edits in them that no commit holds."""
 
+from pathlib import Path
+
 from vero.campaign.commits import Commits
 from vero.store.store import Store
 from vero.store.tables import Campaign
+from vero.versioning.files import LEFT_BY_TOOLS
 from vero.versioning.mirror import Worktree
 from vero.versioning.unsaved import unsaved_edits
 
@@ -13,7 +16,15 @@ def worktrees_of(store: Store, campaign: Campaign) -> list[Worktree]:
     return [Commits(each, campaign).worktree for each in stores]
 
 
-def edits_in(store: Store, campaign: Campaign, worktree: Worktree) -> list[str]:
-    if not worktree.folder.is_dir():
-        return []
-    return unsaved_edits(worktree, [each.commit for each in Commits(store, campaign).all()])
+def edits_by_folder(store: Store, campaign: Campaign) -> dict[Path, list[str]]:
+    """The worktrees that have any. What was put beside the worktrees of several optimizers is an edit too."""
+    commits, worktrees = Commits(store, campaign), worktrees_of(store, campaign)
+    if not (around := commits.worktree.folder).is_dir():
+        return {}
+    saved = commits.all()
+    edits = {each.folder: unsaved_edits(each, saved) for each in worktrees if each.folder.is_dir()}
+    if campaign.team:
+        own = {folder for each in worktrees for folder in (each.folder, each.git_folder)}
+        others = set(around.iterdir()).difference(own, around.glob(".partial-*"))
+        edits[around] = sorted(path.name for path in others if not LEFT_BY_TOOLS.match_file(path.name))
+    return {folder: paths for folder, paths in edits.items() if paths}
