@@ -100,9 +100,8 @@ class Ledger:
         """Replaces what was admitted by what was really used. Never refused: the work is done."""
         with self._store.transaction(alone=False):
             for account in self._accounts(payer, {**admitted, **actual}):
-                before, after = (
-                    _whole(account.resource, a.get(account.resource, 0)) for a in (admitted, actual)
-                )
+                before = _whole(account.resource, admitted.get(account.resource, 0))
+                after = _whole(account.resource, actual.get(account.resource, 0))
                 self._store.accounts.update(account.id, used=max(0, account.used + after - before))
 
     def count_time(self, payer: Payer, since: float, until: float) -> None:

@@ -157,7 +157,8 @@ class ModelCall:
         # Events that reach the caller cannot be taken back, so a reply that may be resent is held until whole.
         self._forwards_events = self._wire is self.request.dialect and not may_ask_again
         try:
-            body = await self._send(with_output_limit(sent, self._wire, self.route, reservation.output_limit))
+            limited = with_output_limit(sent, self._wire, self.route, reservation.output_limit)
+            body, reported = await self._send(limited)
         except BaseException as error:
             self._settle_failed(reservation, replace(bounds, output=limit), error)
             if isinstance(error, Failure) and reservation.output_limit and not output_limit(sent, self._wire):
@@ -167,14 +168,14 @@ class ModelCall:
         reply = self._adapter.reply_for_caller(body)
         resend = cut and may_ask_again
         self._billing.cost_cap.reached |= cut and not may_ask_again
-        usage, at_most = self._usage(body, replace(bounds, output=limit))
+        usage, at_most = self._usage(body, reported, bounds, limit)
         note = f"Cut at {limit} tokens to keep within the budget." if cut else None
         self._settle(reservation, usage, at_most, RESENT if resend else 200, reply, note)
         if resend:
             self._billing.extension.refund(self._seconds)
         return reply, limit if resend else 0
 
-    async def _send(self, sent: Json) -> Json:
+    async def _send(self, sent: Json) -> tuple[Json, Usage | None]:
         """Sends until there is a reply, for as long as the failures are ones that cost nothing."""
         while True:
             try:
@@ -184,7 +185,7 @@ class ModelCall:
                     raise
                 await self._back_off(failure)
 
-    async def _send_once(self, sent: Json) -> Json:
+    async def _send_once(self, sent: Json) -> tuple[Json, Usage | None]:
         throttle, backend = self.route.throttle, self.route.backends[self._wire.API]
         self._events, self._sent_at, self._first_token = [], None, None
         with self._billing.extension.waiting():
@@ -197,11 +198,11 @@ class ModelCall:
             outgoing = Outgoing(self._wire, sent, self._on_event, self.request.betas)
             async with self.stall_timer.watching():
                 reply = await backend.send(outgoing)
-            usage = self._wire.usage(reply.body) or Usage()
-            throttle.answered(reply.headers, usage.input + usage.output)
+            usage = self._wire.usage(reply.body)
+            throttle.answered(reply.headers, usage.input + usage.output if usage else 0)
             self._adapter.left_out(*reply.left_out)
             self._other_notices += reply.notices
-            return reply.body
+            return reply.body, usage
         except Failure as failure:
             self._note_failure(failure, answers)
             raise (failure if throttle.answered_at else at_first_contact(failure)) from None
@@ -251,11 +252,14 @@ class ModelCall:
             return Failure("settings_refused", failure.message)
         return failure
 
-    def _usage(self, body: Json, bounds: TokenBounds) -> tuple[Usage, Usage | None]:
+    def _usage(
+        self, body: Json, usage: Usage | None, bounds: TokenBounds, limit: int
+    ) -> tuple[Usage, Usage | None]:
         """What a whole reply used and, where the provider did not say, the most that it can have used."""
-        if usage := self._wire.usage(body):
+        if usage:
             self.route.prompts.record(bounds.prompt, usage.input)
             return usage, None
+        bounds = replace(bounds, output=limit)
         most = min(len(to_json(body)), bounds.output * bounds.choices)
         return estimate_usage(bounds, body), Usage(bounds.prompt.most, most)
 

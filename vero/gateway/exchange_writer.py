@@ -1,5 +1,6 @@
 """Stores each call's request and reply, without secrets, and without what the session has stored before."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,10 +32,12 @@ class _Outline:
     def of(cls, request: Json) -> "_Outline":
         fields, sizes = dict[str, list[bytes] | bytes](), dict[bytes, int]()
         for name, value in request.items():
-            parts = value if isinstance(value, list) else [value]
-            digests = digest_of.each(parts)
-            sizes |= fold(_with_sizes, parts, {})
-            fields[name] = digests if isinstance(value, list) else digests[0]
+            if isinstance(value, list):
+                fields[name] = digest_of.each(value)
+                sizes |= fold(_with_sizes, value, {})
+            else:
+                fields[name] = digest = digest_of(value)
+                sizes[digest] = len(json_of(value))
         return cls(fields, sizes)
 
     def shared_bytes(self, other: "_Outline") -> int:
@@ -64,42 +67,55 @@ class ExchangeWriter:
         first_token: float | None = None,
     ) -> tuple[str, bool]:
         """Stores an `Exchange`. Returns the artifact's name, and whether the reply was neither redacted nor cut."""
-        # Secrets go first: one that a cut had split would no longer be recognised.
-        clean = self._artifacts.clean_json
-        kept = clean(response)
-        if api != "embeddings":
-            kept = _within_size_limit(kept)
-        elif len(to_json(kept)) > LARGEST_VECTORS:
-            kept = {**kept, "data": [without(item, "embedding") for item in kept["data"]]}
         rest = {
             "api": api,
-            "response": kept,
-            "error": error and clean(error),
-            **({"notices": clean(notices)} if notices else {}),
-            **({"requested_model": clean(requested_model)} if requested_model else {}),
+            "response": response,
+            "error": error,
+            **({"notices": notices} if notices else {}),
+            **({"requested_model": requested_model} if requested_model else {}),
             **({} if first_token is None else {"first_token": round(first_token, 3)}),
         }
-        return self._write(request, rest), kept == response
-
-    def _write(self, request: Json, rest: Json) -> str:
-        outline, clean = _Outline.of(request), self._artifacts.clean_json
+        outline = _Outline.of(request)
         shared, base = max(
             ((outline.shared_bytes(each), each) for each in self._earlier),
             key=lambda pair: pair[0],
             default=(0, None),
         )
         new, repeats = _split(request, outline, base) if base and shared > 200 else (request, {})
-        if (fitted := _with_every_item(clean(new))) is None:
-            return self._put({"request": _within_size_limit(clean(request)), **rest})
         head = {"base": base.artifact, "repeats": repeats} if base and repeats else {}
-        outline.artifact = self._put({**head, "request": fitted, **rest})
+        if not (name := self._put_if_fit({**head, "request": new, **rest})):
+            # Secrets go first: one that a cut had split would no longer be recognised.
+            clean = self._artifacts.clean_json
+            rest |= {key: clean(value) for key, value in without(rest, "api").items()}
+            rest["response"] = _short_reply(api, rest["response"])
+            if (fitted := _with_every_item(clean(new))) is None:
+                name = self._put({"request": _within_size_limit(clean(request)), **rest})
+                return name, rest["response"] == response
+            name = self._put({**head, "request": fitted, **rest})
+        outline.artifact = name
         if base and 10 * shared >= 9 * sum(base.sizes.values()):
             self._earlier.remove(base)
         self._earlier = [outline, *self._earlier[: MOST_REMEMBERED - 1]]
-        return outline.artifact
+        return name, rest["response"] == response
+
+    def _put_if_fit(self, exchange: Json) -> str | None:
+        """Stores it if it has nothing to redact or cut, as is usual."""
+        data = b""
+        with suppress(ValueError):
+            data = to_json(exchange, inf_nan_mode="null")
+        fit = 0 < len(data) <= LARGEST_PART and self._artifacts.is_clean(data)
+        return self._artifacts.write(data) if fit else None
 
     def _put(self, exchange: Json) -> str:
         return self._artifacts.write(to_json(exchange, inf_nan_mode="null"))
+
+
+def _short_reply(api: Api, reply: Any) -> Any:
+    if api != "embeddings":
+        return _within_size_limit(reply)
+    if len(to_json(reply)) > LARGEST_VECTORS:
+        return {**reply, "data": [without(item, "embedding") for item in reply["data"]]}
+    return reply
 
 
 def _split(request: Json, outline: _Outline, base: _Outline) -> tuple[Json, dict[str, list[Run] | None]]:

@@ -131,6 +131,8 @@ def _may_answer(model: ModelChoice, embeds: bool) -> bool:
 
 def _named(models: list[ModelChoice], asked: str | None) -> list[ModelChoice]:
     """Those that a name means. A full name counts before a bare one, and that before its last part."""
+    if len(models) == 1:
+        return models if asked in _spellings(models[0].name) else []
     ranks = {m.name: _spellings(m.name).index(asked) for m in models if asked in _spellings(m.name)}
     best = [name for name, rank in ranks.items() if rank == min(ranks.values())]
     return [next(model for model in models if model.name == name) for name in best]

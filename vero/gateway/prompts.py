@@ -57,10 +57,7 @@ class PromptCounts:
     def measure(self, request: Json) -> PromptSize:
         lists = {name: items for name in LISTS if isinstance(items := request.get(name), list)}
         rest_of_it: Json = request | {name: [] for name in lists}
-        totals = [
-            _add_sizes(_NOTHING, [rest_of_it]),
-            *(fold(_add_sizes, each, _NOTHING) for each in lists.values()),
-        ]
+        totals = [_size(rest_of_it), *(fold(_add_sizes, each, _NOTHING) for each in lists.values())]
         size, attached, deferred, short_writes, hour_writes = map(sum, zip(*totals, strict=True))
         size -= 1 + sum(map(bool, lists.values()))  # No comma follows the request, or the last of a list.
         extra = self._excess + (_TOOL_PROMPT_TOKENS if "tools" in request else _TEMPLATE_TOKENS)

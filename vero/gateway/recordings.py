@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from vero.gateway.exchange_writer import ExchangeWriter
 from vero.gateway.reasoning_memory import ReasoningMemory
 from vero.gateway.wire.dialect import Api, Json, without
-from vero.gateway.wire.items import LISTS, OncePerItem
+from vero.gateway.wire.items import LISTS, OncePerItem, fold
 from vero.records.call import Grant, Role
 from vero.records.frozen import digest
 from vero.records.settings import ModelChoice
@@ -35,16 +35,17 @@ class Recordings:
         self.reasoning = ReasoningMemory()
         self.writer = ExchangeWriter(store.artifacts)
         self._asked: Counter[str] = Counter()
+        self._contexts: dict[object, bytes] = {}
 
     def key(self, role: Role, model: ModelChoice, url: str, api: Api, request: Json) -> str | None:
         """The reuse key of a request. Each repeat gets a new one, so that asking twice gives two samples."""
         grant = self._grant
         if grant.reuse_scope is None:
             return None
-        trial = (grant.reuse_scope, grant.split, grant.task_id, grant.task_digest, grant.attempt)
-        same = _request_digest(
-            without(request, "stream", "prompt_cache_key"), trial, role, model.model_dump(), url, api
-        )
+        if not (context := self._contexts.get(target := (role, model, url, api))):
+            trial = (grant.reuse_scope, grant.split, grant.task_id, grant.task_digest, grant.attempt)
+            context = self._contexts[target] = _context(trial, role, model.model_dump(), url, api)
+        same = _request_digest(without(request, "stream", "prompt_cache_key"), context)
         self._asked[same] += 1
         return digest(same, self._asked[same])
 
@@ -65,19 +66,36 @@ class Recordings:
             return None
 
 
-def _request_digest(request: Json, *context: object) -> str:
-    """Equals `digest(*context, repr(request))`, which stored calls have, without writing each message out again.
+def _context(*parts: object) -> bytes:
+    return json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()[:-1]
+
+
+def _request_digest(request: Json, context: bytes) -> str:
+    """Equals `digest(*parts, repr(request))`, which stored calls have, without hashing each message again.
 
     The request counts as text, since the order of a schema's keys is part of what the model reads.
     """
-    fields = [
-        b"%s: [%s]" % (_as_text(name), b", ".join(_as_text.each(value)))
-        if name in LISTS and isinstance(value, list)
-        else b"%s: %s" % (_as_text(name), _as_text(value))
-        for name, value in request.items()
-    ]
-    start = json.dumps(context, sort_keys=True, separators=(",", ":")).encode()[:-1]
-    return hashlib.sha256(b'%s,"{%s}"]' % (start, b", ".join(fields))).hexdigest()
+    hashed, pieces = None, [context, b',"{']
+    for place, (name, value) in enumerate(request.items()):
+        pieces += (b", " if place else b"", _as_text(name), b": ")
+        if not (name in LISTS and isinstance(value, list) and value):
+            pieces.append(_as_text(value))
+        elif name == "tools" or hashed:
+            pieces += (b"[", b", ".join(_as_text.each(value)), b"]")
+        else:
+            hashed, pieces = fold(_hash_items, value, b"".join(pieces)).copy(), [b"]"]
+    hashed = hashed or hashlib.sha256()
+    hashed.update(b"".join([*pieces, b'}"]']))
+    return str(hashed.hexdigest())
+
+
+def _hash_items(before: Any, items: list[Any]) -> Any:
+    """`before` is the text before the list, or the hash of that and of its earlier items."""
+    opens = isinstance(before, bytes)
+    hashed = hashlib.sha256(before) if opens else before.copy()
+    if items:
+        hashed.update((b"[" if opens else b", ") + b", ".join(_as_text.each(items)))
+    return hashed
 
 
 @OncePerItem

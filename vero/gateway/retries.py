@@ -57,6 +57,9 @@ class Throttle:
 
     async def enter(self) -> int:
         """Waits for a slot, first come first served, and gives the count of answers so far. `leave` must follow."""
+        if not self.crowded and self._in_flight + 1 <= self.limit:
+            self._in_flight += 1
+            return self._answers
         slot = asyncio.get_running_loop().create_future()
         self._queue.append(slot)
         self._admit()
@@ -109,10 +112,11 @@ class Throttle:
 
 def _number(headers: Mapping[str, str], names: tuple[str, ...]) -> float:
     for name in names:
-        with suppress(KeyError, ValueError):
-            # Some providers send -1 for "no limit".
-            if (number := int(headers[name])) >= 0:
-                return number
+        if name in headers:
+            with suppress(ValueError):
+                # Some providers send -1 for "no limit".
+                if (number := int(headers[name])) >= 0:
+                    return number
     return math.inf
 
 

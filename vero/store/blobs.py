@@ -23,6 +23,10 @@ from vero.system.plugins import missing_extra
 from vero.system.processes import is_alive, runner_name
 from vero.system.text import host_secrets, map_text, may_need_cleaning, redact, storable
 
+_BLOCK = 4096
+_GZIP_FRAME = 64
+"""At least what gzip adds to a block of data that it does not pack."""
+
 
 class BlobStore(Protocol):
     """Files that are written whole and never changed. Its `str` is for messages."""
@@ -67,11 +71,11 @@ class Folder:
         path = f"{self.root}/{name}"
         if os.access(path, os.F_OK):
             return
-        if not os.access(folder := os.path.dirname(path), os.F_OK):
+        if not os.access(folder := path.rpartition("/")[0], os.F_OK):
             os.makedirs(folder, exist_ok=True)
         partial = f"{self.root}/{secrets.token_hex(16)}@{self._writer}.partial"
         try:
-            with open(partial, "wb") as file:
+            with open(partial, "wb", _BLOCK) as file:
                 file.write(data)
             os.replace(partial, path)
         except BaseException:
@@ -154,10 +158,14 @@ class Artifacts:
             lambda text: redact(text, self._secrets),
         )
 
+    def is_clean(self, json_text: bytes) -> bool:
+        """True only if `clean` would change nothing in this JSON, which `to_json` wrote."""
+        return not may_need_cleaning(json_text, self._secrets)
+
     def clean_json(self, value: Any) -> Any:
         """As `clean`, but quick for a JSON value with nothing to remove, which is returned itself."""
         with suppress(ValueError):
-            if not may_need_cleaning(to_json(value), self._secrets):
+            if self.is_clean(to_json(value)):
                 return value
         return self.clean(value)
 
@@ -178,7 +186,8 @@ class Artifacts:
         name = hashlib.sha256(data).hexdigest()
         # Most are small, and clearing the tables for gzip's usual window would take longer than packing them.
         bits = max(9, min(15, len(data).bit_length()))
-        packer = zlib.compressobj(1, wbits=16 + bits, memLevel=bits - 7)
+        level = 1 if len(data) > _BLOCK - _GZIP_FRAME else 0  # A file takes a whole block, packed or not.
+        packer = zlib.compressobj(level, wbits=16 + bits, memLevel=bits - 7)
         self._blobs.put(_path(name), packer.compress(data) + packer.flush())
         return name
 

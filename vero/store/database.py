@@ -75,14 +75,17 @@ class _SqliteWrite:
         dialect, columns = sqlite.dialect(paramstyle="named"), list[Any](write.table.columns)
         self._sql = str(write.compile(dialect=dialect, column_keys=list(names)))
         unset = [c for c in columns if write.is_insert and c.default is not None and c.key not in names]
-        self._defaults = {c.key: c.default for c in unset}
+        self._constants = {c.key: c.default.arg for c in unset if not c.default.is_callable}
+        self._made = {c.key: c.default.arg for c in unset if c.default.is_callable}
         encoders = {c.key: c.type.dialect_impl(dialect).bind_processor(dialect) for c in columns}
-        self._encoders = {name: f for name in (*names, *self._defaults) if (f := encoders.get(name))}
+        self._encoders = {name: f for name in (*names, *(c.key for c in unset)) if (f := encoders.get(name))}
 
     def run(self, connection: Any, values: Mapping[str, Any]) -> Written:
-        row = {name: d.arg(None) if d.is_callable else d.arg for name, d in self._defaults.items()}
-        row.update(values)
-        row.update({name: encode(row[name]) for name, encode in self._encoders.items()})
+        row = {**self._constants, **values}
+        for name, make in self._made.items():
+            row[name] = make(None)
+        for name, encode in self._encoders.items():
+            row[name] = encode(row[name])
         cursor = connection.execute(self._sql, row)
         return Written(cursor.rowcount, cursor.lastrowid or 0)
 
@@ -94,13 +97,27 @@ class _SqliteRead:
         dialect = sqlite.dialect(paramstyle="named")
         self._sql, columns = str(query.compile(dialect=dialect)), query.selected_columns
         self._row: Any = namedtuple("_row", columns.keys())  # type: ignore[misc]
-        self._decoders = [c.type.dialect_impl(dialect).result_processor(dialect, None) for c in columns]
+        decoders = (c.type.dialect_impl(dialect).result_processor(dialect, None) for c in columns)
+        self._decoders = {name: f for name, f in zip(self._row._fields, decoders, strict=True) if f}
 
     def run(self, connection: Any, values: Mapping[str, Any]) -> list[Any]:
-        return [
-            self._row._make(f(value) if f else value for f, value in zip(self._decoders, row, strict=True))
-            for row in connection.execute(self._sql, values).fetchall()
-        ]
+        rows = list(map(self._row._make, connection.execute(self._sql, values)))
+        for name, decode in self._decoders.items():
+            rows = [row._replace(**{name: decode(getattr(row, name))}) for row in rows]
+        return rows
+
+
+class _Link(NamedTuple):
+    """One connection, as SQLAlchemy and as its driver have it."""
+
+    connection: Connection
+    driver: Any
+
+    def begun(self) -> Connection:
+        """Tells SQLAlchemy of the open transaction. Otherwise a session would take it for its own, and end it."""
+        if not self.connection.in_transaction():
+            self.connection.begin()
+        return self.connection
 
 
 class Database:
@@ -117,28 +134,23 @@ class Database:
         )
         event.listen(self.engine, "connect", _configure_sqlite if self.sqlite else _configure_postgres)
         self._writes, self._reads = cache(_SqliteWrite), cache(_SqliteRead)
-        self._idle: list[Connection] = []
+        self._idle: list[_Link] = []
         """SQLite connections that are kept out of the pool, since a visit there takes longer than a write."""
-        self._writer: ContextVar[Connection | None] = ContextVar("writer", default=None)
+        self._writer: ContextVar[_Link | None] = ContextVar("writer", default=None)
 
-    def transaction(self, alone: bool = False) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def transaction(self, alone: bool = False) -> Iterator[Connection]:
+        """As `atomic`, with the connection."""
+        with self.atomic(alone) as link:
+            yield link.begun()
+
+    def atomic(self, alone: bool = False) -> AbstractContextManager[_Link]:
         """All or nothing. A nested transaction joins the outer one. Never `await` inside one.
 
         With `alone`, no other transaction writes meanwhile, so rows may be locked in any order. Without it,
         transactions run concurrently, and each must lock its shared rows in one statement, or they may deadlock.
         """
-        return nullcontext(outer) if (outer := self._writer.get()) else self._transaction(alone)
-
-    @contextmanager
-    def _transaction(self, alone: bool) -> Iterator[Connection]:
-        with self._connection() as connection:
-            self._begin_writing(connection, alone)
-            token = self._writer.set(connection)
-            try:
-                yield connection
-                connection.commit()
-            finally:
-                self._writer.reset(token)
+        return nullcontext(outer) if (outer := self._writer.get()) else self._link(writes=True, alone=alone)
 
     def write(self, statement: Insert | Update, values: Mapping[str, Any]) -> Written:
         """Runs one statement, in the open transaction if there is one. Build the statement once, and reuse it."""
@@ -153,14 +165,14 @@ class Database:
         """As `query`, for a statement that is built once and reused, and whose parameters are texts or numbers."""
         if self.sqlite:
             return self._run(self._reads(statement).run, values)
-        with nullcontext(outer) if (outer := self._writer.get()) else self._connection() as connection:
+        with self._connection() as connection:
             return list(connection.execute(statement, values))
 
     def _run(self, run: Callable[[Any, Mapping[str, Any]], Result], values: Mapping[str, Any]) -> Result:
         if outer := self._writer.get():
-            return run(outer.connection.driver_connection, values)
-        with self._connection() as connection:
-            return run(connection.connection.driver_connection, values)
+            return run(outer.driver, values)
+        with self._link() as link:
+            return run(link.driver, values)
 
     def query(self, statement: Executable) -> list[Any]:
         """The rows of a query, as named tuples."""
@@ -169,36 +181,55 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        outer = self._writer.get()
-        with (
-            nullcontext(outer) if outer else self._connection() as connection,
-            Session(connection) as session,
-        ):
+        with self._connection() as connection, Session(connection) as session:
             yield session
-
-    def _begin_writing(self, connection: Connection, alone: bool) -> None:
-        if self.sqlite:
-            # A reader that later writes fails at once if another writer got in; this one waits its turn.
-            connection.begin()
-            connection.connection.execute("BEGIN IMMEDIATE")
-        else:
-            lock = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
-            connection.exec_driver_sql(f"SELECT {lock}({_WRITERS_LOCK})")
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        connection = None
+        """That of the open transaction, if there is one."""
+        if outer := self._writer.get():
+            yield outer.begun()
+        else:
+            with self._link() as link:
+                yield link.connection
+
+    def _take(self) -> _Link:
         try:
-            with suppress(IndexError):
-                connection = self._idle.pop()
-            connection = connection or self.engine.connect()
+            return self._idle.pop()
+        except IndexError:
+            connection = self.engine.connect()
+            return _Link(connection, connection.connection.driver_connection)
+
+    def _begin_writing(self, link: _Link, alone: bool) -> None:
+        if self.sqlite:
+            # A reader that later writes fails at once if another writer got in; this one waits its turn.
+            link.driver.execute("BEGIN IMMEDIATE")
+        else:
+            lock = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
+            link.connection.exec_driver_sql(f"SELECT {lock}({_WRITERS_LOCK})")
+
+    @contextmanager
+    def _link(self, writes: bool = False, alone: bool = False) -> Iterator[_Link]:
+        try:
+            connection, driver = link = self._take()
+            token = self._writer.set(link) if writes else None
             try:
-                yield connection
+                if writes:
+                    self._begin_writing(link, alone)
+                yield link
+                if writes and connection.in_transaction():
+                    connection.commit()
+                elif writes:
+                    # The statement is kept compiled, which that of `commit()` is not.
+                    driver.execute("COMMIT")
             except BaseException:
-                connection.close()
+                connection.close()  # The pool rolls it back.
                 raise
+            finally:
+                if token:
+                    self._writer.reset(token)
             if self.sqlite and not (self._idle or connection.in_transaction()):
-                self._idle.append(connection)
+                self._idle.append(link)
             else:
                 connection.close()
         except (DBAPIError, sqlite3.Error) as error:
@@ -221,7 +252,7 @@ class Database:
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop().connection.close()
         self.engine.dispose()
 
 

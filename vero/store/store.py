@@ -121,7 +121,7 @@ class Store:
 
     def transaction(self, alone: bool = True) -> AbstractContextManager[object]:
         """Every write inside it is committed, or none is. Never `await` inside one. See `Database` for `alone`."""
-        return self.database.transaction(alone)
+        return self.database.atomic(alone)
 
     def __enter__(self) -> Self:
         return self

@@ -19,8 +19,8 @@ _KEY_SHAPES = re.compile(
     r"\b(?:sk-[\w-]{20,}|vero-key-[\w-]{16,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}"
     r"|AKIA[A-Z0-9]{16}|AIza[\w-]{35})"
 )
-_KEY_STARTS = re.compile(rb"sk-[^ ]{20}|vero-key-|hf_|gh[pousr]_|AKIA|AIza")
-"""Every match of `_KEY_SHAPES` has one of these."""
+_KEY_STARTS = [*map(re.compile, (rb"sk-[^ ]{20}", rb"vero-key-", rb"hf_", rb"gh[pousr]_", rb"A(?:KIA|Iza)"))]
+"""Every match of `_KEY_SHAPES` has one of these. A search for all at once would take longer."""
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -102,7 +102,7 @@ def redact(text: str, secrets: list[str]) -> str:
 
 def may_need_cleaning(json_text: bytes, secrets: list[str]) -> bool:
     """False only if `redact` and `storable` would change no string of this JSON, which `to_json` wrote."""
-    if b"\\u0000" in json_text or _KEY_STARTS.search(json_text):
+    if b"\\u0000" in json_text or any(start.search(json_text) for start in _KEY_STARTS):
         return True
     return any(_as_in_json(secret) in json_text for secret in (*_kept, *secrets))
 

@@ -174,7 +174,11 @@ def with_own_tools(request: Json, is_callers: Callable[[Json], object]) -> Json:
 
 
 def without(request: Json, *names: str) -> Json:
-    return {name: value for name, value in request.items() if name not in names}
+    rest = dict(request)
+    for name in names:
+        if name in rest:
+            del rest[name]
+    return rest
 
 
 def only(request: Json, *names: str) -> Json:
@@ -202,8 +206,7 @@ def dropped_fields(sent: Json, accepted: Json) -> tuple[str, ...]:
     for name in LISTS:
         items, kept = sent.get(name), accepted.get(name)
         if _all_shared(items) and _all_shared(kept) and len(items) == len(kept):
-            pairs = zip(items, kept, strict=True)
-            looked_at[name] = [i for i, each in pairs if i.known.get(_lost) is not each and _lost(i, each)]
+            looked_at[name] = _with_losses(items, kept)
     unsure = {name: value for name, value in looked_at.items() if value != [] and value != accepted.get(name)}
     names = list(dict.fromkeys(_missing([unsure], [accepted], ""))) if unsure else []
     notices = [f"Left out {name}, which vero does not pass on." for name in names]
@@ -212,8 +215,21 @@ def dropped_fields(sent: Json, accepted: Json) -> tuple[str, ...]:
     return tuple(notices[:MOST_NAMED])
 
 
+def _with_losses(items: list[Item], kept: list[Item]) -> list[Item]:
+    """The items of which something is missing from `kept`. Lists that lost nothing are not looked at again."""
+    if type(items) is not Items or type(kept) is not Items:
+        return [item for item, each in zip(items, kept, strict=True) if _lost(item, each)]
+    whole, count = items.known.get(_lost) or items.earlier.get(_lost) or (None, 0)
+    start = count if whole is kept.known or whole is kept.earlier else 0
+    if not (losses := _with_losses(items[start:], kept[start:])):
+        items.known[_lost] = kept.known, len(items)
+    return losses
+
+
 def _lost(item: Item, kept: Item) -> bool:
     """Whether any of `item` is missing from `kept`. If not, the item remembers it."""
+    if item.known.get(_lost) is kept:
+        return False
     if item != kept and any(_missing([{"item": item}], [{"item": kept}], "")):
         return True
     item.known[_lost] = kept

@@ -65,21 +65,20 @@ class OncePerItem(Generic[Value]):
     def __call__(self, item: Any) -> Value:
         if type(item) is not Item:
             return self._function(item)
-        if self not in item.known:
-            item.known[self] = self._function(item)
-        value: Value = item.known[self]
-        return value
+        known: dict[object, Value] = item.known
+        if self not in known:
+            known[self] = self._function(item)
+        return known[self]
 
     def each(self, items: list[Any]) -> list[Value]:
         """As `map`. The result must not be changed."""
-        return fold(self._extend, items)
-
-    def _extend(self, values: list[Value] | None, items: list[Any]) -> list[Value]:
-        try:
-            more = [item.known[self] if self in item.known else self(item) for item in items]
-        except AttributeError:
-            more = list(map(self, items))
-        return values + more if values else more
+        if type(items) is not Items:
+            return list(map(self.__call__, items))
+        values: list[Value] | None = items.known.get(self)
+        if values is None:
+            start = items.earlier.get(self, [])
+            values = items.known[self] = [*start, *map(self.__call__, items[len(start) :])]
+        return values
 
 
 @OncePerItem
