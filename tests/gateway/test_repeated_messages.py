@@ -156,6 +156,17 @@ def test_reuse_key_is_the_one_that_earlier_releases_stored(store):
     assert keys == [digest(same, 1), digest(same, 2)]
 
 
+@pytest.mark.parametrize("first", [{}, {"tools": TOOLS}, {"input": ITEMS[:1]}])
+def test_reuse_key_of_a_growing_conversation_is_that_of_each_whole_request(store, first):
+    model, reader = ModelChoice(name="openai/test"), RequestReader()
+    recordings = Recordings(store, Grant(model=model, reuse_scope="s"))
+    for turns, role in enumerate(["agent", "agent", "agent", "judge"] * 3):
+        request = {"seed": turns // 6, **first, "messages": ITEMS[:turns], "tools": TOOLS}
+        same = digest(("s", None, None, None, None), role, model.model_dump(), "url", "chat", repr(request))
+        shared = reader.read(json.dumps(request).encode())
+        assert recordings.key(role, model, "url", "chat", shared) == digest(same, 1)
+
+
 def test_items_that_never_come_again_are_forgotten():
     seen = SeenItems()
     first = seen.share({"messages": [{"content": "first"}]}, 100)["messages"][0]

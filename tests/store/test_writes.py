@@ -40,3 +40,20 @@ def test_rows_keep_their_values_and_only_an_unscored_try_is_replaced(either_stor
 
     with pytest.raises(VeroError, match="What was recorded before is safe"), writing():
         store.trials.record({**trial, "experiment_id": 99, "artifact": "d", "run": "4"})
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_transaction_is_all_or_nothing_whether_or_not_it_also_reads(either_store, reads):
+    store = either_store
+
+    def add(*owners):
+        with store.transaction():
+            for owner in owners:
+                store.accounts.insert({"owner": owner, "resource": "dollars", "cap": 1})
+                assert not reads or store.accounts.one(owner=owner)
+
+    add("e1", "e2")
+    with pytest.raises(VeroError):
+        add("e3", "e4", "e1")
+    add("e5")
+    assert [account.owner for account in store.accounts.find()] == ["e1", "e2", "e5"]

@@ -181,9 +181,11 @@ class CostBound:
 
     def least_dollars_needed(self) -> float | None:
         """What must be left under a cap to send this call, if the provider has counted no similar prompt."""
-        prompt = replace(self.tokens.prompt, most=self.tokens.prompt.most_by_size)
-        uncounted = replace(self, tokens=replace(self.tokens, prompt=prompt))
-        return uncounted.worst_case(self.tokens.min_output).get("dollars")
+        if not self.pricing:
+            return None
+        prompt = self.tokens.prompt
+        fixed, per_token = self.pricing.worst_case(prompt.most_by_size, prompt.cache_writes)
+        return fixed + per_token * self.tokens.choices * self.tokens.min_output
 
     def gains_by_asking_again(self, output: int) -> bool:
         """Whether a reply cut at `output` could be twice as long once the prompt's real size is known.
@@ -264,10 +266,10 @@ class BudgetMeter:
 
     def capped_resources(self, payer: Payer, pricing: Pricing | None) -> set[str]:
         """Which of dollars and tokens have a budget that applies to this payer's calls."""
-        if payer not in self._capped:
+        if (capped := self._capped.get(payer)) is None:
             kinds = {"dollars"} if payer.capped_by_dollars_only else {"dollars", "tokens"}
-            self._capped[payer] = {balance.resource for balance in self._balances(payer)} & kinds
-        return self._capped[payer] - ({"dollars"} if pricing and pricing.free else set())
+            capped = self._capped[payer] = {balance.resource for balance in self._balances(payer)} & kinds
+        return capped - ({"dollars"} if pricing and pricing.free else set())
 
     async def reserve(self, payer: Payer, bound: CostBound, row: dict[str, Any]) -> tuple[int, int, Amounts]:
         """Reserves a call's worst case and stores its row. Returns the row's id, the output limit and the amounts held.
@@ -305,12 +307,14 @@ class BudgetMeter:
                     if output < bound.tokens.min_output:
                         raise
                 else:
-                    self._in_flight.update(payer.owners)
+                    for owner in payer.owners:
+                        self._in_flight[owner] += 1
                     return row_id, output, amounts
 
     def call_ended(self, payer: Payer) -> None:
         """Wakes the calls that wait in `reserve`, whether or not the store could settle this one."""
-        self._in_flight.subtract(payer.owners)
+        for owner in payer.owners:
+            self._in_flight[owner] -= 1
         self._settled.set()
 
     def _balances(self, payer: Payer) -> list[Balance]:

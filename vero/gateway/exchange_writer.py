@@ -103,7 +103,7 @@ class ExchangeWriter:
         data = b""
         with suppress(ValueError):
             data = to_json(exchange, inf_nan_mode="null")
-        fit = 0 < len(data) <= LARGEST_PART and self._artifacts.is_clean(data)
+        fit = 0 < len(data) <= min(LARGEST_PART, LARGEST_VECTORS) and self._artifacts.is_clean(data)
         return self._artifacts.write(data) if fit else None
 
     def _put(self, exchange: Json) -> str:

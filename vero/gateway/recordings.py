@@ -11,7 +11,6 @@ from vero.gateway.reasoning_memory import ReasoningMemory
 from vero.gateway.wire.dialect import Api, Json, without
 from vero.gateway.wire.items import LISTS, OncePerItem, fold
 from vero.records.call import Grant, Role
-from vero.records.frozen import digest
 from vero.records.settings import ModelChoice
 from vero.store.lookup import lookup
 from vero.store.store import Store
@@ -47,7 +46,7 @@ class Recordings:
             context = self._contexts[target] = _context(trial, role, model.model_dump(), url, api)
         same = _request_digest(without(request, "stream", "prompt_cache_key"), context)
         self._asked[same] += 1
-        return digest(same, self._asked[same])
+        return hashlib.sha256(f'["{same}",{self._asked[same]}]'.encode()).hexdigest()
 
     def _is_recorded(self, key: str | None) -> bool:
         return bool(key and self._grant.replay and lookup(self._store.calls, ("id",), reuse_key=[key]))

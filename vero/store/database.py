@@ -98,7 +98,7 @@ class _SqliteRead:
         self._sql, columns = str(query.compile(dialect=dialect)), query.selected_columns
         self._row: Any = namedtuple("_row", columns.keys())  # type: ignore[misc]
         decoders = (c.type.dialect_impl(dialect).result_processor(dialect, None) for c in columns)
-        self._decoders = {name: f for name, f in zip(self._row._fields, decoders, strict=True) if f}
+        self._decoders = {name: f for name, f in zip(columns.keys(), decoders, strict=True) if f}
 
     def run(self, connection: Any, values: Mapping[str, Any]) -> list[Any]:
         rows = list(map(self._row._make, connection.execute(self._sql, values)))

@@ -29,6 +29,5 @@ def _query(
     query, parameters = select(*(getattr(table, name) for name in names)).order_by(table.id), list[str]()
     for name, count in zip(filtered, counts, strict=True):
         parameters += (keys := [f"{name}_{n}" for n in range(count)])
-        column, values = getattr(table, name), [bindparam(key) for key in keys]
-        query = query.where(column.in_(values))
+        query = query.where(getattr(table, name).in_([bindparam(key) for key in keys]))
     return query.with_for_update(key_share=True) if lock else query, parameters

@@ -76,7 +76,7 @@ class DirectBackend(Backend):
             try:
                 return await self._session.post(
                     self._url + outgoing.dialect.PATH,
-                    data=request_json(request),
+                    data=aiohttp.BytesPayload(request_json(request)),
                     headers=self._headers(outgoing),
                     proxy=self._proxy,
                     allow_redirects=False,

@@ -176,8 +176,7 @@ def with_own_tools(request: Json, is_callers: Callable[[Json], object]) -> Json:
 def without(request: Json, *names: str) -> Json:
     rest = dict(request)
     for name in names:
-        if name in rest:
-            del rest[name]
+        rest.pop(name, None)
     return rest
 
 
@@ -190,7 +189,7 @@ def tokens(counts: Any, *path: str) -> int:
     for name in path:
         if not isinstance(counts, dict) or (counts := counts.get(name)) is None:
             return 0
-    return max(0, int(counts)) if isinstance(counts, int | float) else 0
+    return max(0, int(counts)) if isinstance(counts, (int, float)) else 0
 
 
 MOST_NAMED = 20
