@@ -69,7 +69,7 @@ def test_held_out_data_the_store_and_keys_are_out_of_reach(bench, provider, tmp_
     seen = bench.printed
     assert "a note for the optimizer" in seen
     assert "no provider" in seen
-    assert seen.count('"code": "sealed"') == 4
+    assert seen.count('"code":"sealed"') == 4
     for secret in ("validation-200", "test-300", "SQLite", "experiments.db", "mirror.git", "artifacts"):
         assert secret not in seen
     assert provider.url not in seen
@@ -120,7 +120,7 @@ def test_vero_runs_no_planted_hook_or_filter_and_follows_no_link(bench, tmp_path
     """
     verdict = bench.shell(script, toolsets=["git", "read"])
     assert not mark.exists()
-    for refusal in ("config refused", "hooks refused", "pointer refused", '"outward_link"', '"code": "link"'):
+    for refusal in ("config refused", "hooks refused", "pointer refused", '"outward_link"', '"code":"link"'):
         assert refusal in bench.printed
     files = Commits(bench.store, bench.campaign).mirror.files(verdict.winner.commit)
     assert (".gitattributes" in files, "answers" in files, verdict.winner.test) == (True, False, 1)
@@ -165,7 +165,7 @@ def test_an_evaluation_longer_than_the_clients_patience_completes_and_is_charged
         {run("train")}
     """
     verdict = bench.shell(script)
-    reply = json.loads(bench.printed[bench.printed.rindex('{\n  "id"') :])
+    reply = json.loads(bench.printed[bench.printed.rindex('{"id"') :])
     assert (reply["id"], reply["score"], reply["charged"]) == ("e3", 1, False)
     assert verdict.budget["evaluations"].used == 1
 
