@@ -133,7 +133,7 @@ def main() -> bool:
         )
     lost = lost_keys(before, after)
     print(f"Keys lost: {', '.join(lost) or 'none'}")
-    return max(savings) >= LEAST_SAVING and not lost
+    return min(savings) >= LEAST_SAVING and not lost
 
 
 if __name__ == "__main__":
