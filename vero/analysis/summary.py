@@ -19,6 +19,7 @@ from vero.records.speech import VoiceTax
 from vero.records.stop_reason import StopReason
 from vero.records.trial import MARKS
 from vero.records.units import means_and_sizes, task_scores, units_of
+from vero.store.rows import batches
 from vero.store.store import Store
 from vero.store.tables import CAP_REACHED, Experiment
 
@@ -178,7 +179,7 @@ def _notices(store: Store, experiment: Experiment, trials: Iterable[Any]) -> lis
 
 def _cost_without_reuse(store: Store, spend: Spend, trials: Iterable[Any]) -> float | None:
     runs = [trial.run for trial in trials if trial.copied_from is not None]
-    copied = (store.calls.spend(run=runs[start : start + 500]) for start in range(0, len(runs), 500))
+    copied = (store.calls.spend(run=batch) for batch in batches(runs))
     costs = [each.cost_without_reuse_usd for each in (spend, *copied)]
     return None if None in costs else round(sum(filter(None, costs)), 9)
 

@@ -17,6 +17,7 @@ from vero.records.frozen import Frozen
 from vero.records.progress import Progress
 from vero.records.stop_reason import StopReason
 from vero.store.references import referenced_artifacts
+from vero.store.rows import batches
 from vero.store.store import Store
 from vero.store.tables import Campaign, Experiment, Row, Study
 from vero.studies.ablation import ablation_owner
@@ -165,5 +166,5 @@ def _rows(store: Store, jobs: list[Work], table: str) -> Iterator[Row]:
             yield from getattr(store, table).find(experiment_id=job.id)
         elif isinstance(job, Experiment) and table in ("past_grades", "notes"):
             ids = [trial.id for trial in store.trials.columns("id", experiment_id=job.id)]
-            for start in range(0, len(ids), 500):
-                yield from getattr(store, table).find(trial_id=ids[start : start + 500])
+            for batch in batches(ids):
+                yield from getattr(store, table).find(trial_id=batch)

@@ -97,7 +97,7 @@ class Commits:
         commit = self.find(name)
         if commit.parent is None:
             return []
-        return changed_paths(self.mirror.files(commit.parent), self.mirror.files(commit.commit))
+        return changed_paths(*self.mirror.changes(commit.parent, commit.commit))
 
     def snapshot_of(self, commit: Commit) -> Snapshot:
         baseline = self._campaign.baseline

@@ -8,7 +8,7 @@ from vero.engine.plan import Plan
 from vero.engine.recording import completion
 from vero.records.stop_reason import StopReason
 from vero.records.suite import Task, tasks_digest
-from vero.store.rows import KEY
+from vero.store.rows import KEY, batches
 from vero.store.store import Store
 from vero.store.tables import Experiment, Trial
 from vero.system.errors import VeroError
@@ -62,8 +62,8 @@ def copy_fresh_trials(
             record_fingerprint(store, experiment, present)
         by_id = {(task.split, task.id): task for task in tasks}
         own = set(map(tuple, store.trials.columns(*KEY[1:], experiment_id=experiment.id)))
-        for start in range(0, len(ids), 500):
-            for trial in store.trials.find(id=ids[start : start + 500]):
+        for batch in batches(ids):
+            for trial in store.trials.find(id=batch):
                 if (trial.split, trial.task_id, trial.attempt) in own:  # It has grown since an earlier copy.
                     continue
                 copy = Trial(**trial.model_dump(exclude={"id"}))

@@ -7,15 +7,12 @@ from vero.archive.export import parts_of
 from vero.campaign.wear import NO_EXPOSURE, verdict_drawn_from
 from vero.engine.jobs import Leased, busy
 from vero.maintenance.worktrees import edits_by_folder
-from vero.store.rows import Jobs
+from vero.store.rows import Jobs, batches
 from vero.store.store import Store
 from vero.store.tables import Campaign, CheckJob, DeletedJob, Experiment
 from vero.studies.ablation import ablation_owner
 from vero.system.errors import Refusal
 from vero.system.text import first_few
-
-_BATCH = 500
-"""Ids in one statement."""
 
 
 def deletable(store: Store, named: Sequence[Leased]) -> list[Leased]:
@@ -94,7 +91,7 @@ def _require_closed_and_saved(store: Store, campaign: Campaign) -> None:
 
 def _require_unused(store: Store, ids: list[int]) -> None:
     users: set[int] = set()
-    for batch in _batches(ids):
+    for batch in batches(ids):
         users |= store.experiments.distinct("id", parent_id=batch)
         users |= store.trials.distinct("experiment_id", copied_from=batch)
     if names := [f"e{number}" for number in sorted(users.difference(ids))]:
@@ -114,12 +111,8 @@ def _record_of(store: Store, job: Leased) -> DeletedJob:
 
 
 def _delete_trials(store: Store, experiment: Experiment) -> None:
-    for batch in _batches(sorted(store.trials.distinct("id", experiment_id=experiment.id))):
+    for batch in batches(sorted(store.trials.distinct("id", experiment_id=experiment.id))):
         store.notes.delete(trial_id=batch)
         store.past_grades.delete(trial_id=batch)
     store.trials.delete(experiment_id=experiment.id)
     store.calls.delete(experiment_id=experiment.id)
-
-
-def _batches(ids: list[int]) -> list[list[int]]:
-    return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]

@@ -19,6 +19,14 @@ from vero.system.processes import runner_name
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 AnyJob = TypeVar("AnyJob", bound=Job)
+Value = TypeVar("Value")
+
+_MOST_IN_FILTER = 500
+
+
+def batches(values: list[Value]) -> list[list[Value]]:
+    """Parts that are each short enough for one filter, since a database limits a statement's parameters."""
+    return [values[start : start + _MOST_IN_FILTER] for start in range(0, len(values), _MOST_IN_FILTER)]
 
 
 class Rows(Generic[AnyRow]):
@@ -183,11 +191,10 @@ class Trials(Rows[Trial]):
 
     def experiments_on(self, task_digests: list[str]) -> set[int]:
         """The experiments that ran any of these tasks."""
-        batches = (task_digests[start : start + 500] for start in range(0, len(task_digests), 500))
         query = sqlalchemy.select(col(Trial.experiment_id)).distinct()
         return {
             row[0]
-            for batch in batches
+            for batch in batches(task_digests)
             for row in self.database.query(query.where(col(Trial.task_digest).in_(batch)))
         }
 
