@@ -72,7 +72,8 @@ class Sandbox:
     booting: asyncio.Task[Machine] | None = None
     machine: Machine | None = None
     processes: dict[int, asyncio.subprocess.Process] = field(default_factory=dict)
-    streams: list[asyncio.Transport] = field(default_factory=list)
+    streams: set[asyncio.Transport] = field(default_factory=set)
+    """The connections of running commands. Once a command ends, its connection may serve another sandbox."""
 
 
 _BODY, _SANDBOX = web.RequestKey("body", dict), web.RequestKey("sandbox", Sandbox)
@@ -412,7 +413,8 @@ class E2BService:
                 int(milliseconds) / 1000, lambda: process.returncode is None and process.kill()
             )
         reply = web.StreamResponse(headers={"Content-Type": "application/connect+json"})
-        sandbox.streams += filter(None, [request.transport])
+        stream = set(filter(None, [request.transport]))
+        sandbox.streams |= stream
 
         async def send(message: dict, flags: int = 0) -> None:
             data = json.dumps(message).encode()
@@ -427,6 +429,7 @@ class E2BService:
         await send({"event": {"start": {"pid": process.pid}}})
         await asyncio.gather(relay("stdout"), relay("stderr"))
         code = await process.wait()
+        sandbox.streams -= stream
         await send(
             {
                 "event": {

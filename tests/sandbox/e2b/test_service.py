@@ -8,6 +8,7 @@ import sys
 
 import psutil
 import pytest
+from e2b import AsyncSandbox
 
 import vero as harness
 from tests.containers import eventually, shell_agent
@@ -151,3 +152,17 @@ async def test_gc_deletes_veros_templates_and_no_others_once_none_is_in_use(sand
     monkeypatch.setattr(e2b, "tags", {**e2b.tags, "vero-of-the-users": next(iter(e2b.tags.values()))})
     assert (await asyncio.to_thread(api.maintenance.collect_garbage, True)).removed["templates"] == ours
     assert [*e2b.tags] == ["vero-of-the-users"]
+
+
+async def test_sandbox_that_ends_leaves_alone_a_connection_that_another_now_uses(sandbox, e2b):
+    async with sandbox.open(SPEC):
+        [machine] = e2b.sandboxes.values()
+    first, second = [await AsyncSandbox.create(machine.request["templateID"]) for _ in range(2)]
+    await first.commands.run("true")
+    # The SDK's pool hands out the connection of that finished command again.
+    waiting = [await second.commands.run("cat", background=True, stdin=True) for _ in range(4)]
+    await first.kill()
+    for command in waiting:
+        await command.close_stdin()
+    assert [(await command.wait()).exit_code for command in waiting] == [0] * 4
+    await second.kill()
