@@ -14,7 +14,7 @@ from tools.provider import Provider
 from vero.store.store import Store
 from vero.system.home import Home
 
-pytest_plugins = ["tests.plugins.isolation", "tests.plugins.order", "tests.plugins.tiers"]
+pytest_plugins = [f"tests.plugins.{name}" for name in ("isolation", "order", "reports", "tiers")]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -1,5 +1,6 @@
 """Python source is parsed from several threads, as when two experiments start together."""
 
+import ast
 import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,3 +28,29 @@ def test_threads_that_parse_at_once_get_their_own_results():
     assert gc.isenabled()
     with ThreadPoolExecutor(4) as threads:
         assert set(threads.map(parse, range(40))) == {(100, 100)}
+
+
+class ParsesWhenCollected:
+    """As the printing of a traceback does, for a task whose error nobody read."""
+
+    def __init__(self):
+        self.itself = self
+
+    def __del__(self):
+        ast.parse("x")
+
+
+def test_finalizer_that_parses_spoils_no_parse():
+    gc.collect()
+    ParsesWhenCollected()
+    assert len(parse_module("x = [1]\n" * 2000).body) == 2000
+    assert gc.isenabled()
+
+
+def test_collector_that_was_off_stays_off():
+    gc.disable()
+    try:
+        assert read_literal("[1]") == [1]
+        assert not gc.isenabled()
+    finally:
+        gc.enable()

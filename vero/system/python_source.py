@@ -1,22 +1,38 @@
-"""Parses Python in one thread at a time. Some CPython releases raise SystemError if two threads parse at once."""
+"""Parses Python safely. Some CPython releases raise SystemError if one parse begins in the middle of another."""
 
 import ast
+import gc
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _PARSING = threading.RLock()
 
 
-def parse_module(source: str | bytes) -> ast.Module:
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Only a collection runs other code in a parse: a finalizer that prints a traceback, or another thread."""
     with _PARSING:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+def parse_module(source: str | bytes) -> ast.Module:
+    with collector_paused():
         return ast.parse(source)
 
 
 def parse_expression(source: str) -> ast.expr:
-    with _PARSING:
+    with collector_paused():
         return ast.parse(source, mode="eval").body
 
 
 def read_literal(source: str) -> Any:
-    with _PARSING:
+    with collector_paused():
         return ast.literal_eval(source)
