@@ -9,6 +9,7 @@ from vero.engine.jobs import Busy
 from vero.records.ids import kind_of
 from vero.records.progress import Progress
 from vero.store.store import Store
+from vero.system.collector import collect_less_often
 from vero.system.errors import VeroError
 from vero.system.home import Home
 from vero.system.signals import stop_on_signals
@@ -47,6 +48,7 @@ async def run_job(store: Store, name: str, finish: bool = False) -> None:
 
 
 def main() -> None:
+    collect_less_often()
     stop_on_signals()
     sys.stdin.read()  # Returns once the starter has handed the job over, or has died.
     try:

@@ -23,6 +23,7 @@ from vero.cli import (
     suites,
 )
 from vero.cli.frame import fail, group
+from vero.system.collector import collect_less_often
 from vero.system.errors import VeroError, suggest
 from vero.system.home import Home
 from vero.system.signals import stop_on_signals
@@ -123,9 +124,7 @@ def _before(
 
 
 def main() -> None:
-    # Importing makes many objects and little garbage: at the default, collecting is a fifth of start-up.
-    # Much higher, and the garbage of thousands of trials would wait in memory for one collection.
-    gc.set_threshold(20_000)
+    collect_less_often()
     # A task's text may hold letters that the terminal's encoding lacks.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     stop_on_signals()

@@ -24,6 +24,7 @@ from vero.records.settings import RunSettings
 from vero.sandbox.host.base import allow_many_descriptors
 from vero.store.store import Store
 from vero.suites.protocol import Needs
+from vero.system.collector import collect_less_often
 from vero.system.errors import VeroError
 from vero.system.home import Home
 
@@ -166,4 +167,5 @@ if __name__ == "__main__":
     from vero.engine.ray.gateway_process import _main as main
 
     allow_many_descriptors()
+    collect_less_often()
     asyncio.run(main(socket.socket(fileno=sys.stdin.fileno())))
