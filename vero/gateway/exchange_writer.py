@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from pydantic_core import to_json
 
 from vero.gateway.wire.dialect import Api, Json, without
-from vero.gateway.wire.items import digest_of, fold, json_of
+from vero.gateway.wire.items import digest_of, json_of
 from vero.store.blobs import Artifacts
 from vero.store.exchanges import MOST_REMEMBERED, Run, difference
 from vero.system.text import clip
@@ -25,27 +26,35 @@ class _Outline:
     """A request as digests: one for each item of a field that is a list, and one for each other field."""
 
     fields: dict[str, list[bytes] | bytes]
-    sizes: dict[bytes, int]
+    sizes: dict[str, int]
+    """The bytes of each field."""
     artifact: str = ""
 
     @classmethod
     def of(cls, request: Json) -> "_Outline":
-        fields, sizes = dict[str, list[bytes] | bytes](), dict[bytes, int]()
+        fields: dict[str, list[bytes] | bytes] = {}
+        sizes = {}
         for name, value in request.items():
             if isinstance(value, list):
-                fields[name] = digest_of.each(value)
-                sizes |= fold(_with_sizes, value, {})
+                fields[name], sizes[name] = digest_of.each(value), sum(map(len, json_of.each(value)))
             else:
-                fields[name] = digest = digest_of(value)
-                sizes[digest] = len(json_of(value))
+                text = json_of(value)
+                fields[name], sizes[name] = sha256(text).digest(), len(text)
         return cls(fields, sizes)
 
-    def shared_bytes(self, other: "_Outline") -> int:
-        return sum(map(self.sizes.__getitem__, self.sizes.keys() & other.sizes.keys()))
-
-
-def _with_sizes(sizes: dict[bytes, int], parts: list[Any]) -> dict[bytes, int]:
-    return sizes | {digest_of(part): len(json_of(part)) for part in parts}
+    def shared_bytes(self, request: Json, base: "_Outline") -> int:
+        """How much of `request`, which this outlines, `base` has too."""
+        shared = 0
+        for name, keys in self.fields.items():
+            earlier = base.fields.get(name)
+            if not (isinstance(keys, list) and isinstance(earlier, list)):
+                shared += self.sizes[name] if keys == earlier else 0
+            elif keys[: len(earlier)] == earlier:
+                shared += base.sizes[name]
+            else:
+                texts = dict(zip(keys, json_of.each(request[name]), strict=True))
+                shared += sum(len(texts[key]) for key in texts.keys() & earlier)
+        return shared
 
 
 class ExchangeWriter:
@@ -77,7 +86,7 @@ class ExchangeWriter:
         }
         outline = _Outline.of(request)
         shared, base = max(
-            ((outline.shared_bytes(each), each) for each in self._earlier),
+            ((outline.shared_bytes(request, each), each) for each in self._earlier),
             key=lambda pair: pair[0],
             default=(0, None),
         )

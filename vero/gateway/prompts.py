@@ -108,7 +108,8 @@ def _add_digests(digests: tuple[bytes, ...], parts: list[Json]) -> tuple[bytes, 
 
 @OncePerItem
 def _part_digest(part: Json) -> bytes:
-    return hashlib.sha256(to_json(_unmarked(part))).digest()
+    may_be_marked = "cache_control" in part or isinstance(part.get("content"), list)
+    return digest_of(_unmarked(part) if may_be_marked else part)
 
 
 def _unmarked(block: Any) -> Any:

@@ -71,13 +71,13 @@ class Folder:
         path = f"{self.root}/{name}"
         if os.access(path, os.F_OK):
             return
-        if not os.access(folder := path.rpartition("/")[0], os.F_OK):
-            os.makedirs(folder, exist_ok=True)
         partial = f"{self.root}/{secrets.token_hex(16)}@{self._writer}.partial"
         try:
-            with open(partial, "wb", _BLOCK) as file:
-                file.write(data)
-            os.replace(partial, path)
+            try:
+                _write_and_move(data, partial, path)
+            except FileNotFoundError:
+                os.makedirs(path.rpartition("/")[0], exist_ok=True)
+                _write_and_move(data, partial, path)
         except BaseException:
             Path(partial).unlink(missing_ok=True)
             raise
@@ -87,6 +87,16 @@ class Folder:
 
     def names(self, folder: str) -> list[str]:
         return [path.name for path in (self.root / folder).glob("*")]
+
+
+def _write_and_move(data: bytes, partial: str, path: str) -> None:
+    file = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        while data:
+            data = data[os.write(file, data) :]
+    finally:
+        os.close(file)
+    os.replace(partial, path)
 
 
 class Bucket:
