@@ -180,3 +180,49 @@ async def test_call_left_in_flight_is_settled_at_its_worst_case(provider, connec
     await caller.link.end_turn()
     assert (await call)[0] == 401
     assert (store.calls.one().status, store.calls.one().estimated) == (499, True) and used() > 0.001
+
+
+async def test_calls_cancelled_at_any_moment_hold_nothing_and_hide_no_spend(provider, gateway, store, cap):
+    used, request = cap(10**6, "tokens"), HELLO | {"max_tokens": 50}
+    async with gateway.issue(Grant(model=MODEL, payer=PAYER)) as session:
+        await session.ask("agent", request)
+
+    async def cancel_after(turns):
+        async with gateway.issue(Grant(model=MODEL, payer=PAYER)) as session:
+            call = asyncio.create_task(session.ask("agent", request))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            call.cancel()
+            await asyncio.wait([call])
+
+    before = used()
+    await cancel_after(1)  # While its reservation waits to be committed.
+    assert (used(), store.calls.count()) == (before, 1)
+    await asyncio.gather(*map(cancel_after, range(60)))
+    assert store.calls.count(status=None) == 0
+    assert used() >= provider.input_tokens + provider.output_tokens
+    # No call is still counted as in flight, or this one would wait for it for ever.
+    cap(used() + 1, "tokens")
+    with pytest.raises(OverBudget):
+        async with asyncio.timeout(30), gateway.issue(Grant(model=MODEL, payer=PAYER)) as session:
+            await session.ask("agent", request)
+
+
+async def test_call_is_in_the_ledger_before_it_is_sent_and_settled_before_it_is_answered(
+    provider, gateway, store, cap
+):
+    used, stored_when_sent = cap(1), []
+
+    def reply(request):
+        stored_when_sent.append(store.calls.count(task_id=request["messages"][0]["content"]))
+        return Say("an answer")
+
+    async def call(name):
+        async with gateway.issue(Grant(model=MODEL, payer=PAYER, task_id=name)) as session:
+            await session.ask("agent", {"messages": [{"role": "user", "content": name}], "max_tokens": 50})
+            return store.calls.one(task_id=name).status
+
+    provider.reply = reply
+    assert await asyncio.gather(*map(call, map(str, range(16)))) == [200] * 16
+    assert stored_when_sent == [1] * 16
+    assert used() == pytest.approx(provider.spend)

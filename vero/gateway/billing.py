@@ -8,7 +8,8 @@ import asyncio
 import math
 import time
 from collections import Counter, defaultdict
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from vero.gateway.bounds import DEFAULT_OUTPUT, TokenBounds
 from vero.gateway.prices import Pricing, Usage
 from vero.gateway.timeouts import TimeoutExtension
 from vero.records.call import Grant, Payer, Role
+from vero.store.group_commit import GroupCommit
 from vero.store.store import Store
 from vero.system.errors import Hint, VeroError
 
@@ -100,6 +102,25 @@ class CostReservation:
         They are also charged the worst case of `deposit`, a further call that was reserved with this one and that
         the provider may start by itself. No call waits for a deposit, and `refund` gives it back.
         """
+        write = self._settlement(usage, at_most, deposit, columns)
+        try:
+            with self._billing.store.transaction(alone=False):
+                write()
+        finally:
+            self._ended()
+
+    async def settle_in_group(self, usage: Usage, at_most: Usage | None, **columns: Any) -> None:
+        """As `settle`, in one transaction with the other calls that are reserved or settled just now."""
+        write = self._settlement(usage, at_most, None, columns)
+        try:
+            await self._billing.meter.group.write(write)
+        finally:
+            self._ended()
+
+    def _settlement(
+        self, usage: Usage, at_most: Usage | None, deposit: Usage | None, columns: dict[str, Any]
+    ) -> Callable[[], None]:
+        """Settles the trial's own cap, and returns what must be written to the store."""
         billing, pricing, held = self._billing, self._bound.pricing, self._held_in_ledger
         writes = self._bound.tokens.prompt.cache_writes
         if writes == "hour" and not usage.hours_reported:
@@ -116,24 +137,26 @@ class CostReservation:
             }
             self._deposit_in_trial_cap = self._held_in_trial_cap is not None
         self._settle_trial_cap(dollars + self._deposit["dollars"])
-        try:
-            with billing.store.transaction(alone=False) if held else nullcontext():
-                if held:
-                    used = {"dollars": dollars, "tokens": charged.input + charged.output}
-                    billing.meter.ledger.settle(
-                        billing.grant.payer, held, {name: used[name] + self._deposit[name] for name in held}
-                    )
-                billing.store.calls.update(
-                    self._row_id,
-                    input_tokens=usage.input,
-                    output_tokens=usage.output,
-                    cost_usd=cost,
-                    estimated=at_most is not None,
-                    **columns,
-                )
-        finally:
+        used = {"dollars": dollars, "tokens": charged.input + charged.output}
+        actual = {name: used[name] + self._deposit[name] for name in held}
+
+        def write() -> None:
             if held:
-                billing.meter.call_ended(billing.grant.payer)
+                billing.meter.ledger.settle(billing.grant.payer, held, actual)
+            billing.store.calls.update(
+                self._row_id,
+                input_tokens=usage.input,
+                output_tokens=usage.output,
+                cost_usd=cost,
+                estimated=at_most is not None,
+                **columns,
+            )
+
+        return write
+
+    def _ended(self) -> None:
+        if self._held_in_ledger:
+            self._billing.meter.call_ended(self._billing.grant.payer)
 
     def refund(self) -> None:
         """Gives back the deposit, once its call can no longer start."""
@@ -259,6 +282,7 @@ class BudgetMeter:
 
     def __init__(self, store: Store, shared_since: float | None = None) -> None:
         self._store, self.ledger, self._shared_since = store, Ledger(store), shared_since
+        self.group = GroupCommit(store)
         self._capped: dict[Payer, set[str]] = {}
         self._queues: defaultdict[Payer, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._in_flight: Counter[str] = Counter()
@@ -276,16 +300,16 @@ class BudgetMeter:
 
         If it does not fit, this waits for calls in flight to settle, then lowers the limit, then raises OverBudget.
         """
-        capped, output = self.capped_resources(payer, bound.pricing), bound.tokens.output
+        capped = self.capped_resources(payer, bound.pricing)
         if "dollars" in capped and not bound.pricing:
             raise no_price(row["model"])
+        if not self._queues[payer].locked():
+            with suppress(OverBudget):
+                return await self._reserve_in_group(payer, bound, row, capped)
         async with self._queues[payer]:
-            if bound.tokens.min_output <= DEFAULT_OUTPUT < output:
-                output = self._fair_output(payer, bound, capped)
+            output = self._fair_output(payer, bound, capped)
             while True:
-                amounts = {
-                    name: amount for name, amount in bound.worst_case(output).items() if name in capped
-                }
+                amounts = _amounts(bound, output, capped)
                 here, elsewhere = any(self._in_flight[owner] for owner in payer.owners), False
                 try:
                     with self._store.transaction(alone=False):
@@ -307,9 +331,36 @@ class BudgetMeter:
                     if output < bound.tokens.min_output:
                         raise
                 else:
-                    for owner in payer.owners:
-                        self._in_flight[owner] += 1
+                    self._call_began(payer)
                     return row_id, output, amounts
+
+    async def _reserve_in_group(
+        self, payer: Payer, bound: CostBound, row: dict[str, Any], capped: set[str]
+    ) -> tuple[int, int, Amounts]:
+        """For a call that fits at once, as most do."""
+
+        def hold() -> tuple[int, int, Amounts]:
+            output = self._fair_output(payer, bound, capped)
+            self.ledger.admit(payer, amounts := _amounts(bound, output, capped))
+            return self._store.calls.insert(row), output, amounts
+
+        def release(held: tuple[int, int, Amounts]) -> None:
+            row_id, _, amounts = held
+            with self._store.transaction(alone=False):
+                self.ledger.settle(payer, amounts, {})
+                self._store.calls.delete(id=row_id)
+
+        # From now, so that a call that finds no room waits for this one and is not cut short.
+        self._call_began(payer)
+        try:
+            return await self.group.write(hold, undo=release)
+        except BaseException:
+            self.call_ended(payer)
+            raise
+
+    def _call_began(self, payer: Payer) -> None:
+        for owner in payer.owners:
+            self._in_flight[owner] += 1
 
     def call_ended(self, payer: Payer) -> None:
         """Wakes the calls that wait in `reserve`, whether or not the store could settle this one."""
@@ -324,6 +375,8 @@ class BudgetMeter:
 
     def _fair_output(self, payer: Payer, bound: CostBound, capped: set[str]) -> int:
         """Keeps a caller that asks for the model's longest reply from holding the whole budget by itself."""
+        if not bound.tokens.min_output <= DEFAULT_OUTPUT < bound.tokens.output:
+            return bound.tokens.output
         balances = [balance for balance in self._balances(payer) if balance.resource in capped]
         shares = (bound.affordable_output(b.resource, _available(b, payer) / CALLS_AT_ONCE) for b in balances)
         return max(DEFAULT_OUTPUT, min(shares, default=bound.tokens.output))
@@ -347,6 +400,10 @@ class BudgetMeter:
         recent = {c.experiment_id for c in unfinished if time.time() - c.created_at < OTHER_PROCESS_SECONDS}
         others = self._store.experiments.find(id=recent)
         return any(other.running and set(other.payer.owners) & set(payer.owners) for other in others)
+
+
+def _amounts(bound: CostBound, output: int, capped: set[str]) -> Amounts:
+    return {name: amount for name, amount in bound.worst_case(output).items() if name in capped}
 
 
 def _available(balance: Balance, payer: Payer) -> float:

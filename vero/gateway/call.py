@@ -170,9 +170,13 @@ class ModelCall:
         self._billing.cost_cap.reached |= cut and not may_ask_again
         usage, at_most = self._usage(body, reported, bounds, limit)
         note = f"Cut at {limit} tokens to keep within the budget." if cut else None
-        self._settle(reservation, usage, at_most, RESENT if resend else 200, reply, note)
         if resend:
             self._billing.extension.refund(self._seconds)
+        columns = self._columns(RESENT if resend else 200)
+        try:
+            columns |= self._stored(reply, note)
+        finally:
+            await reservation.settle_in_group(usage, at_most, **columns)
         return reply, limit if resend else 0
 
     async def _send(self, sent: Json) -> tuple[Json, Usage | None]:
@@ -271,28 +275,24 @@ class ModelCall:
             status, note, billed = 502, error.message, False
         else:
             status, note, billed = ABANDONED, "The caller ended first.", self._sent_at is not None
-        if not (billed or self._events):
-            self._settle(reservation, Usage(), None, status, None, note)
-            return
-        partial = self._wire.assemble(self._events)[0] if self._events else None
-        worst = Usage(bounds.prompt.most, bounds.output * bounds.choices)
-        self._settle(reservation, estimate_usage(bounds, partial), worst, status, partial, note)
-
-    def _settle(
-        self,
-        reservation: CostReservation,
-        usage: Usage,
-        at_most: Usage | None,
-        status: int,
-        reply: Json | None,
-        note: str | None,
-    ) -> None:
-        columns: dict[str, Any] = {"seconds": self._seconds, "effort_applied": self._adapter.effort_applied}
+        usage, worst, partial = Usage(), None, None
+        if billed or self._events:
+            partial = self._wire.assemble(self._events)[0] if self._events else None
+            usage = estimate_usage(bounds, partial)
+            worst = Usage(bounds.prompt.most, bounds.output * bounds.choices)
+        columns = self._columns(status)
         try:
-            columns["artifact"], intact = self._store_exchange(reply, note)
-            columns["reuse_key"] = self._reuse_key if intact and not note else None
+            columns |= self._stored(partial, note)
         finally:
-            reservation.settle(usage, at_most, status=status, **columns)
+            reservation.settle(usage, worst, **columns)
+
+    def _columns(self, status: int) -> dict[str, Any]:
+        return {"status": status, "seconds": self._seconds, "effort_applied": self._adapter.effort_applied}
+
+    def _stored(self, reply: Json | None, note: str | None) -> dict[str, Any]:
+        """Stores the exchange, and returns the columns that lead to it."""
+        artifact, intact = self._store_exchange(reply, note)
+        return {"artifact": artifact, "reuse_key": self._reuse_key if intact and not note else None}
 
     def _store_exchange(self, reply: Json | None, note: str | None) -> tuple[str, bool]:
         request, writer = self.request, self._recordings.writer
