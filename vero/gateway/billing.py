@@ -63,8 +63,11 @@ class CostReservation:
         self._held_in_ledger: Amounts = {}
         self._deposit, self._deposit_in_trial_cap = {"dollars": 0.0, "tokens": 0.0}, False
 
-    async def reserve(self) -> None:
-        """Holds the worst case under each cap, and stores the call with an estimate that stands if vero dies."""
+    async def reserve(self, in_group: bool = False) -> None:
+        """Holds the worst case under each cap, and stores the call with an estimate that stands if vero dies.
+
+        With `in_group` it waits a turn of the event loop, to share a transaction. Otherwise it waits only for room.
+        """
         billing, bound, pricing = self._billing, self._bound, self._bound.pricing
         cap, payer = billing.cost_cap, billing.grant.payer
         likely, needed = bound.tokens.prompt.likely, bound.least_dollars_needed()
@@ -84,7 +87,7 @@ class CostReservation:
         try:
             if billing.meter.capped_resources(payer, pricing):
                 with billing.extension.waiting():
-                    held = await billing.meter.reserve(payer, bound, row)
+                    held = await billing.meter.reserve(payer, bound, row, in_group)
                 self._row_id, self.output_limit, self._held_in_ledger = held
                 self.limited_by_trial_cap &= self.output_limit == bound.tokens.output
             else:
@@ -295,7 +298,9 @@ class BudgetMeter:
             capped = self._capped[payer] = {balance.resource for balance in self._balances(payer)} & kinds
         return capped - ({"dollars"} if pricing and pricing.free else set())
 
-    async def reserve(self, payer: Payer, bound: CostBound, row: dict[str, Any]) -> tuple[int, int, Amounts]:
+    async def reserve(
+        self, payer: Payer, bound: CostBound, row: dict[str, Any], in_group: bool = False
+    ) -> tuple[int, int, Amounts]:
         """Reserves a call's worst case and stores its row. Returns the row's id, the output limit and the amounts held.
 
         If it does not fit, this waits for calls in flight to settle, then lowers the limit, then raises OverBudget.
@@ -303,7 +308,7 @@ class BudgetMeter:
         capped = self.capped_resources(payer, bound.pricing)
         if "dollars" in capped and not bound.pricing:
             raise no_price(row["model"])
-        if not self._queues[payer].locked():
+        if in_group and not self._queues[payer].locked():
             with suppress(OverBudget):
                 return await self._reserve_in_group(payer, bound, row, capped)
         async with self._queues[payer]:

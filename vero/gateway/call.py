@@ -150,7 +150,7 @@ class ModelCall:
         """One charge: reserve, send, settle. Returns the reply, and the limit that cut it if it must be resent."""
         cost_bound = CostBound(bounds, pricing_for(self._model, sent))
         reservation = CostReservation(self._billing, self.route.name, cost_bound)
-        await reservation.reserve()
+        await reservation.reserve(in_group=True)
         limit = reservation.output_limit or bounds.max_output
         lowered = limit < bounds.max_output
         may_ask_again = lowered and not reservation.limited_by_trial_cap

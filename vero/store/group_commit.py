@@ -42,6 +42,8 @@ class GroupCommit:
         except asyncio.CancelledError:
             if undo and write.committed:
                 undo(write.result)
+            if isinstance(write.error, StoreError):
+                raise write.error from None
             raise
         if not write.committed:
             raise write.error or StoreError("A write to the store was interrupted.")
@@ -53,13 +55,16 @@ class GroupCommit:
         self._commit(writes)
 
     def _commit(self, writes: list[_Write]) -> None:
+        running = False
         try:
             with self._store.transaction(alone=False):
+                running = True
                 results = [write.run() for write in writes]
+                running = False
         except Exception as error:
-            # One write's refusal is its own. A failure of the store may have come too late to roll back.
+            # One write's error is its own. But a commit that failed may not have been rolled back.
             for write in writes:
-                if len(writes) > 1 and not isinstance(error, StoreError):
+                if running and len(writes) > 1:
                     self._commit([write])
                 else:
                     write.error = error
