@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 import vero
 from tests.engine.test_runs import ASKS_THE_MODEL, run
 from tests.support import make_suite, write_files
+from tools.provider import Say
 from vero.analysis.formatting import amount
 from vero.budget.ledger import Ledger
 from vero.cli.views import show_experiment
@@ -33,6 +34,15 @@ def test_a_run_stops_at_its_cap_and_resumes_under_a_higher_one(tmp_path, provide
     assert f"vero resume e1 --{cap.replace('_', '-')} " in capsys.readouterr().out
     assert vero.resume(first.id, RunSettings(**{cap: 10 * low})).score == 1
     assert provider.served == 8
+
+
+@pytest.mark.parametrize("usage", [True, False])
+def test_a_cap_that_estimates_used_up_says_so(tmp_path, provider, capsys, usage):
+    provider.reply = lambda _: Say("2", usage=usage)
+    stopped = run(tmp_path, ASKS_THE_MODEL, sizes=(8, 0, 0), model="openai/m", price="1,2", max_cost=0.00016)
+    show_experiment(stopped)
+    assert stopped.reason == "budget_exhausted"
+    assert ("counts at its worst case" in " ".join(capsys.readouterr().out.split())) is not usage
 
 
 def test_a_cap_on_time_ends_trials_in_flight_and_blames_no_agent(tmp_path, provider):

@@ -115,9 +115,11 @@ def show_remarks(found: Iterable[wording.Remark]) -> None:
 
 def _how_to_resume(summary: Summary) -> str:
     if flag := _CAP_FLAGS.get(summary.cap_reached or ""):
+        estimated = summary.cap_reached in ("dollars", "tokens") and summary.spend and summary.spend.estimated
+        worst = " An estimated call counts at its worst case, which is more than is shown above."
         return (
             f"`vero resume {summary.id} {flag}` runs what is unscored. "
-            "The new cap counts what is spent already."
+            f"The new cap counts what is spent already.{worst if estimated else ''}"
         )
     return f"`vero resume {summary.id}` runs what is unscored."
 
