@@ -15,6 +15,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -79,6 +80,11 @@ FORKS.set_forkserver_preload(
         "tools.drill_faults",
     ]
 )
+
+
+def is_pythons_probe(path):
+    """`tempfile` writes such a file to test a folder, and deletes it at once. A kill can come in between."""
+    return re.fullmatch("[a-z0-9_]{8}", path.name) and path.is_file() and path.read_bytes() in (b"", b"blat")
 
 
 def be_vero(arguments, environment, folder, ready):
@@ -217,7 +223,7 @@ class Round:
         while (left := self.processes() + self.containers()) and time.monotonic() < deadline:
             time.sleep(0.2)
         left += [
-            *self.scratch.iterdir(),
+            *(path for path in self.scratch.iterdir() if not is_pythons_probe(path)),
             *self.home.state.rglob("*.partial*"),
             *self.home.state.rglob("*.lock"),
         ]
