@@ -105,6 +105,7 @@ class DisclosurePolicy:
     def __init__(self, store: Store, campaign: Campaign | None = None, unseal: bool = False) -> None:
         self._store, self._campaign = store, campaign
         self._unseal = unseal and campaign is None
+        self._held_out_by_campaign: dict[int, Experiment | None] = {}
 
     def level(self, experiment: Experiment) -> Level:
         """How much may be shown. With `--unseal`, this marks the campaigns that hide it as unsealed."""
@@ -207,6 +208,11 @@ class DisclosurePolicy:
     def _held_out_train(self, campaign_id: int | None) -> Experiment | None:
         if self._campaign or not campaign_id or not self._holdouts:
             return None
+        if campaign_id not in self._held_out_by_campaign:
+            self._held_out_by_campaign[campaign_id] = self._find_held_out_train(campaign_id)
+        return self._held_out_by_campaign[campaign_id]
+
+    def _find_held_out_train(self, campaign_id: int) -> Experiment | None:
         # While it is open, no other campaign may hold out its train tasks.
         if all(holdout.campaign.id != campaign_id for holdout in self._holdouts):
             runs = self._store.experiments.find(campaign_id=campaign_id, split="train")
