@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Any
 
 from pydantic_core import to_json
@@ -38,8 +37,7 @@ class _Outline:
             if isinstance(value, list):
                 fields[name], sizes[name] = digest_of.each(value), sum(map(len, json_of.each(value)))
             else:
-                text = json_of(value)
-                fields[name], sizes[name] = sha256(text).digest(), len(text)
+                fields[name], sizes[name] = digest_of(value), len(json_of(value))
         return cls(fields, sizes)
 
     def shared_bytes(self, request: Json, base: "_Outline") -> int:
