@@ -14,7 +14,7 @@ from vero.engine.must_pass import must_pass_tasks
 from vero.engine.plan import Plan, needs_of
 from vero.engine.reruns import fresh_trials
 from vero.engine.runner import concurrency
-from vero.gateway.billing import no_price
+from vero.gateway.cost_bound import no_price
 from vero.gateway.prices import Usage, pricing_of
 from vero.records.frozen import Frozen
 from vero.records.settings import BudgetLimit, CampaignSettings

@@ -16,7 +16,7 @@ from vero.drivers.registry import make_driver, members_of
 from vero.drivers.team import Rounds, form_team
 from vero.engine.executor import EXECUTORS
 from vero.engine.plan import Plan, needs_of
-from vero.gateway.billing import no_price
+from vero.gateway.cost_bound import no_price
 from vero.gateway.models import SYNTHETIC
 from vero.gateway.prices import pricing_of
 from vero.records.progress import Progress

@@ -5,28 +5,17 @@ of cap: the caller's own (`TrialCostCap`, in memory) and the shared budgets (`Bu
 """
 
 import asyncio
-import math
-import time
-from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vero.budget.ledger import Amounts, Balance, Ledger, OverBudget
-from vero.gateway.bounds import DEFAULT_OUTPUT, TokenBounds
-from vero.gateway.prices import Pricing, Usage
+from vero.budget.ledger import Amounts, Balance, OverBudget
+from vero.gateway.budget_meter import BudgetMeter
+from vero.gateway.cost_bound import CostBound, no_price
+from vero.gateway.prices import Usage
 from vero.gateway.timeouts import TimeoutExtension
-from vero.records.call import Grant, Payer, Role
-from vero.store.group_commit import GroupCommit
+from vero.records.call import Grant, Role
 from vero.store.store import Store
-from vero.system.errors import Hint, VeroError
-
-OTHER_PROCESS_SECONDS = 120.0
-"""How long to wait for a call in another process to release its reservation."""
-_POLL_SECONDS = 0.25
-CALLS_AT_ONCE = 8
-"""A very high output limit is lowered until this many such calls fit in the budget."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +23,7 @@ class BillingContext:
     """Who pays for one session's calls in one role, and where they are stored."""
 
     store: Store
-    meter: "BudgetMeter"
+    meter: BudgetMeter
     grant: Grant
     run: str
     role: Role
@@ -52,7 +41,7 @@ class BillingContext:
 class CostReservation:
     """The money held for one request to a provider: `reserve` before it is sent, then `settle` once."""
 
-    def __init__(self, billing: BillingContext, model: str, bound: "CostBound") -> None:
+    def __init__(self, billing: BillingContext, model: str, bound: CostBound) -> None:
         self.output_limit: int | None = None
         """The most output tokens that the caps can pay for; None if no cap applies."""
         self.limited_by_trial_cap = False
@@ -188,51 +177,6 @@ class CostReservation:
             self._held_in_trial_cap = None
 
 
-@dataclass(frozen=True)
-class CostBound:
-    """The most that one call can use, in tokens and in dollars, for any limit on its output."""
-
-    tokens: TokenBounds
-    pricing: Pricing | None
-
-    def worst_case(self, output: int) -> dict[str, float]:
-        return {name: fixed + per_token * output for name, (fixed, per_token) in self._rates().items()}
-
-    def affordable_output(self, resource: str, available: float) -> int:
-        """The highest output limit, up to the one wanted, whose worst case fits in `available`."""
-        (fixed, per_token), wanted = self._rates()[resource], self.tokens.output
-        if fixed > available:
-            return 0
-        return min(wanted, math.floor((available - fixed) / per_token)) if per_token else wanted
-
-    def least_dollars_needed(self) -> float | None:
-        """What must be left under a cap to send this call, if the provider has counted no similar prompt."""
-        if not self.pricing:
-            return None
-        prompt = self.tokens.prompt
-        fixed, per_token = self.pricing.worst_case(prompt.most_by_size, prompt.cache_writes)
-        return fixed + per_token * self.tokens.choices * self.tokens.min_output
-
-    def gains_by_asking_again(self, output: int) -> bool:
-        """Whether a reply cut at `output` could be twice as long once the prompt's real size is known.
-
-        Asking again pays for the prompt twice, which is why its likely cost counts double.
-        """
-        assert self.pricing
-        fixed, per_token = self._rates()["dollars"]
-        likely, _ = self.pricing.worst_case(self.tokens.prompt.likely, self.tokens.prompt.cache_writes)
-        return fixed - 2 * likely >= 2 * output * per_token
-
-    def _rates(self) -> dict[str, tuple[float, float]]:
-        """For each resource, the worst case of the prompt, and that of each output token."""
-        prompt = self.tokens.prompt
-        rates = {"tokens": (float(prompt.most), float(self.tokens.choices))}
-        if self.pricing:
-            fixed, per_token = self.pricing.worst_case(prompt.most, prompt.cache_writes)
-            rates["dollars"] = (fixed, per_token * self.tokens.choices)
-        return rates
-
-
 class TrialCapReached(OverBudget):
     """The caller's own cap is spent. Unlike a shared budget, that stops only the caller."""
 
@@ -278,147 +222,3 @@ class TrialCostCap:
         fits = self.limit is None or self._spent + sum(self._held) + dollars <= self.limit
         self._spent += dollars if fits else 0.0
         return fits
-
-
-class BudgetMeter:
-    """Reserves calls in the ledger, which holds the budgets of experiments, campaigns and studies."""
-
-    def __init__(self, store: Store, shared_since: float | None = None) -> None:
-        self._store, self.ledger, self._shared_since = store, Ledger(store), shared_since
-        self.group = GroupCommit(store)
-        self._capped: dict[Payer, set[str]] = {}
-        self._queues: defaultdict[Payer, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._in_flight: Counter[str] = Counter()
-        self._settled = asyncio.Event()
-
-    def capped_resources(self, payer: Payer, pricing: Pricing | None) -> set[str]:
-        """Which of dollars and tokens have a budget that applies to this payer's calls."""
-        if (capped := self._capped.get(payer)) is None:
-            kinds = {"dollars"} if payer.capped_by_dollars_only else {"dollars", "tokens"}
-            capped = self._capped[payer] = {balance.resource for balance in self._balances(payer)} & kinds
-        return capped - ({"dollars"} if pricing and pricing.free else set())
-
-    async def reserve(
-        self, payer: Payer, bound: CostBound, row: dict[str, Any], in_group: bool = False
-    ) -> tuple[int, int, Amounts]:
-        """Reserves a call's worst case and stores its row. Returns the row's id, the output limit and the amounts held.
-
-        If it does not fit, this waits for calls in flight to settle, then lowers the limit, then raises OverBudget.
-        """
-        capped = self.capped_resources(payer, bound.pricing)
-        if "dollars" in capped and not bound.pricing:
-            raise no_price(row["model"])
-        if in_group and not self._queues[payer].locked():
-            with suppress(OverBudget):
-                return await self._reserve_in_group(payer, bound, row, capped)
-        async with self._queues[payer]:
-            output = self._fair_output(payer, bound, capped)
-            while True:
-                amounts = _amounts(bound, output, capped)
-                here, elsewhere = any(self._in_flight[owner] for owner in payer.owners), False
-                try:
-                    with self._store.transaction(alone=False):
-                        try:
-                            self.ledger.admit(payer, amounts)
-                        except OverBudget:
-                            # While the accounts are locked, or a call could settle unseen between the two looks.
-                            elsewhere = not here and self._in_flight_elsewhere(payer, row["experiment_id"])
-                            raise
-                        row_id = self._store.calls.insert(row)
-                except OverBudget as refusal:
-                    if here or elsewhere:
-                        await self._await_settlement(
-                            None if here and not self._shared_since else _POLL_SECONDS
-                        )
-                        continue
-                    available = _available(refusal.balance, payer)
-                    output = min(output - 1, bound.affordable_output(refusal.balance.resource, available))
-                    if output < bound.tokens.min_output:
-                        raise
-                else:
-                    self._call_began(payer)
-                    return row_id, output, amounts
-
-    async def _reserve_in_group(
-        self, payer: Payer, bound: CostBound, row: dict[str, Any], capped: set[str]
-    ) -> tuple[int, int, Amounts]:
-        """For a call that fits at once, as most do."""
-
-        def hold() -> tuple[int, int, Amounts]:
-            output = self._fair_output(payer, bound, capped)
-            self.ledger.admit(payer, amounts := _amounts(bound, output, capped))
-            return self._store.calls.insert(row), output, amounts
-
-        def release(held: tuple[int, int, Amounts]) -> None:
-            row_id, _, amounts = held
-            with self._store.transaction(alone=False):
-                self.ledger.settle(payer, amounts, {})
-                self._store.calls.delete(id=row_id)
-
-        # From now, so that a call that finds no room waits for this one and is not cut short.
-        self._call_began(payer)
-        try:
-            return await self.group.write(hold, undo=release)
-        except BaseException:
-            self.call_ended(payer)
-            raise
-
-    def _call_began(self, payer: Payer) -> None:
-        for owner in payer.owners:
-            self._in_flight[owner] += 1
-
-    def call_ended(self, payer: Payer) -> None:
-        """Wakes the calls that wait in `reserve`, whether or not the store could settle this one."""
-        for owner in payer.owners:
-            self._in_flight[owner] -= 1
-        self._settled.set()
-
-    def _balances(self, payer: Payer) -> list[Balance]:
-        splits = (None,) if payer.capped_by_dollars_only else (None, payer.split)
-        balances = self.ledger.balances(*payer.owners) if payer.owners else []
-        return [balance for balance in balances if balance.split in splits]
-
-    def _fair_output(self, payer: Payer, bound: CostBound, capped: set[str]) -> int:
-        """Keeps a caller that asks for the model's longest reply from holding the whole budget by itself."""
-        if not bound.tokens.min_output <= DEFAULT_OUTPUT < bound.tokens.output:
-            return bound.tokens.output
-        balances = [balance for balance in self._balances(payer) if balance.resource in capped]
-        shares = (bound.affordable_output(b.resource, _available(b, payer) / CALLS_AT_ONCE) for b in balances)
-        return max(DEFAULT_OUTPUT, min(shares, default=bound.tokens.output))
-
-    async def _await_settlement(self, seconds: float | None) -> None:
-        """Waits for a call of this process to end, for that long at most."""
-        self._settled.clear()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._settled.wait(), seconds)
-
-    def _in_flight_elsewhere(self, payer: Payer, experiment: int | None) -> bool:
-        """Whether another process has a call in flight that draws on one of these budgets."""
-        if self._shared_since:
-            own = self._store.calls.columns("created_at", experiment_id=experiment, status=None)
-            if any(call.created_at >= self._shared_since for call in own):
-                return True
-        held = {job.id for job in self._store.experiments.columns("id", "runner") if job.runner} - {
-            experiment
-        }
-        unfinished = self._store.calls.columns("experiment_id", "created_at", experiment_id=held, status=None)
-        recent = {c.experiment_id for c in unfinished if time.time() - c.created_at < OTHER_PROCESS_SECONDS}
-        others = self._store.experiments.find(id=recent)
-        return any(other.running and set(other.payer.owners) & set(payer.owners) for other in others)
-
-
-def _amounts(bound: CostBound, output: int, capped: set[str]) -> Amounts:
-    return {name: amount for name, amount in bound.worst_case(output).items() if name in capped}
-
-
-def _available(balance: Balance, payer: Payer) -> float:
-    return balance.limit - balance.used - (0 if payer.final else balance.reserve)
-
-
-def no_price(model: str, further: bool = False) -> VeroError:
-    flag, value = ("--model-price", f"{model}=IN,OUT") if further else ("--price", "IN,OUT")
-    return VeroError(
-        f"A cap in dollars cannot be kept, because the price of {model} is not known.",
-        "unknown_price",
-        Hint(f"Give it with {{flag}} {value} in dollars per million tokens, or leave the cap out.", flag),
-    )

@@ -12,8 +12,9 @@ from pydantic_core import to_json
 from vero.gateway.adapter import Adapter
 from vero.gateway.audio_costs import bounds_of, pricing_for
 from vero.gateway.backends.protocol import Outgoing
-from vero.gateway.billing import BillingContext, CostBound, CostReservation
+from vero.gateway.billing import BillingContext, CostReservation
 from vero.gateway.bounds import TokenBounds, estimate_usage, output_limit, with_output_limit
+from vero.gateway.cost_bound import CostBound
 from vero.gateway.failures import Failure, at_first_contact
 from vero.gateway.prices import Usage
 from vero.gateway.reasoning_memory import ReasoningMemory

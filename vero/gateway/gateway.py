@@ -15,8 +15,10 @@ from typing import Any, Self
 
 from vero.gateway.activity import recorded_activity
 from vero.gateway.api_server import GatewayApi
-from vero.gateway.billing import BillingContext, BudgetMeter, TrialCapReached, TrialCostCap, no_price
+from vero.gateway.billing import BillingContext, TrialCapReached, TrialCostCap
+from vero.gateway.budget_meter import BudgetMeter
 from vero.gateway.call import ModelCall, ModelRequest
+from vero.gateway.cost_bound import no_price
 from vero.gateway.failures import Failure
 from vero.gateway.model_choice import ModelChooser
 from vero.gateway.notifier import Notifier

@@ -19,8 +19,9 @@ from pydantic_core import from_json, to_json
 
 from vero.gateway.audio_costs import audio_pricing, fixed_bounds
 from vero.gateway.backends.direct import DirectBackend
-from vero.gateway.billing import CostBound, CostReservation
+from vero.gateway.billing import CostReservation
 from vero.gateway.call import RESENT, ModelCall
+from vero.gateway.cost_bound import CostBound
 from vero.gateway.failures import Failure, at_first_contact, refusal
 from vero.gateway.prices import Usage, model_info
 from vero.gateway.unserved import NotServed
